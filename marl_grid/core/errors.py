@@ -1,0 +1,21 @@
+"""The errors that users see as one message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A mistake in a config, an argument or a file. The command exits with status 2."""
+
+
+class TrainingError(RuntimeError):
+    """Training could not go on. The command exits with status 1."""
+
+
+def suggest(word: object, valid: Iterable[str]) -> str:
+    """The sentence that follows "unknown ...": the nearest valid word, or else all of them."""
+    words = list(valid)
+    nearest = get_close_matches(str(word).lower(), words, n=1, cutoff=0.5)
+    if nearest:
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(words)}." if words else "There are none to choose from."
