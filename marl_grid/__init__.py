@@ -1,0 +1,55 @@
+"""Attack and defend learning agents in a smart grid."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from marl_grid.core.errors import InputError, TrainingError
+    from marl_grid.core.filter import Filter, Filtered
+    from marl_grid.core.perturbation import Perturbation
+    from marl_grid.core.player import Script
+    from marl_grid.envs import parallel_env
+    from marl_grid.envs.market.clearing import clear_auction
+    from marl_grid.experiment.commands import evaluate, run, train
+    from marl_grid.policies.policy import load_policy
+
+# Imported on first use: torch and Ray take seconds, and an environment needs neither.
+_HOMES = {
+    "Filter": "core.filter",
+    "Filtered": "core.filter",
+    "InputError": "core.errors",
+    "Perturbation": "core.perturbation",
+    "Script": "core.player",
+    "TrainingError": "core.errors",
+    "clear_auction": "envs.market.clearing",
+    "evaluate": "experiment.commands",
+    "load_policy": "policies.policy",
+    "parallel_env": "envs",
+    "run": "experiment.commands",
+    "train": "experiment.commands",
+}
+__all__ = [
+    "Filter",
+    "Filtered",
+    "InputError",
+    "Perturbation",
+    "Script",
+    "TrainingError",
+    "clear_auction",
+    "evaluate",
+    "load_policy",
+    "parallel_env",
+    "run",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'marl_grid' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"marl_grid.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

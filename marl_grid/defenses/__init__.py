@@ -1,0 +1,3 @@
+"""Filters that suit any domain."""
+
+FILTERS = {"discriminator": "marl_grid.defenses.discriminator:Discriminator"}

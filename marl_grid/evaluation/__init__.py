@@ -1,0 +1,1 @@
+"""Playing saved policies against each other, and reporting what happened."""

@@ -1,0 +1,6 @@
+"""Training on RLlib, from arrays. Only this package imports Ray."""
+
+ALGORITHMS = {
+    "dqn": "marl_grid.training.methods:DQN",
+    "ppo": "marl_grid.training.methods:PPO",
+}

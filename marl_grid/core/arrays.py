@@ -1,0 +1,56 @@
+"""Array types. The first axis is always the episode; per-agent arrays have the agent second."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Arrays = dict[str, Array]
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    """Name arrays `prefix/name`, to keep several sets in one flat file."""
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def group(prefix: str, arrays: Arrays) -> Arrays:
+    """The inverse of `prefixed`."""
+    start = f"{prefix}/"
+    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
+
+
+class Ratio(NamedTuple):
+    """A metric as two sums per episode, so that a price is weighted by its volume.
+
+    Its value over many episodes is `total.sum() / weight.sum()`.
+    """
+
+    total: Floats
+    weight: Floats
+
+    @classmethod
+    def per_episode(cls, total: Floats) -> "Ratio":
+        return cls(total, np.ones(len(total)))
+
+    def mean(self) -> float:
+        weight = self.weight.sum()
+        return float(self.total.sum() / weight) if weight else float("nan")
+
+
+# Keyed by (role, metric). Figures of the whole system have the role "all".
+Metrics = dict[tuple[str, str], Ratio]
+
+
+def join_metrics(parts: list[Metrics]) -> Metrics:
+    """The metrics of several batches of episodes, as those of one."""
+    return {
+        key: Ratio(
+            np.concatenate([part[key].total for part in parts]),
+            np.concatenate([part[key].weight for part in parts]),
+        )
+        for key in parts[0]
+    }

@@ -1,0 +1,136 @@
+"""The one path from a simulation to its players: observe, perturb, filter, act.
+
+Training, evaluation and the PettingZoo view all step through a `Rollout`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from marl_grid.core.arrays import Arrays, Bools, Floats, Ints, Metrics, Ratio
+from marl_grid.core.draws import Draws, derive
+from marl_grid.core.errors import InputError
+from marl_grid.core.filter import Filter, FilterChain
+from marl_grid.core.perturbation import Perturbation
+from marl_grid.core.player import Player
+from marl_grid.core.simulation import Simulation, Split
+
+# Agents stepped at once where the caller has no say: enough to hide Python's overhead.
+BATCH_AGENTS = 20_000
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Which episodes to play. The same numbers give the same worlds, whoever plays in them."""
+
+    seed: int
+    split: Split
+    numbers: Ints
+    budgets: Sequence[float] = (0.0,)  # each world draws one of these
+    replicas: int = 1  # this many episodes in a row share a world, but not their players' noise
+
+    def batches(self, simulation: Simulation) -> Iterator["Episodes"]:
+        agents = sum(role.count for role in simulation.roles.values())
+        size = max(1, BATCH_AGENTS // (agents * self.replicas)) * self.replicas
+        for start in range(0, len(self.numbers), size):
+            yield replace(self, numbers=self.numbers[start : start + size])
+
+
+@dataclass(frozen=True)
+class Match:
+    """Who plays, behind which filters and under which perturbation."""
+
+    simulation: Simulation
+    players: Mapping[str, Player]
+    filters: Sequence[Filter] = ()
+    perturbation: Perturbation | None = None
+
+
+class Rollout:
+    """A batch of episodes in progress."""
+
+    observations: Arrays  # as the players get them
+    flags: dict[str, Bools]
+    tampered: Bools
+
+    def __init__(self, match: Match, episodes: Episodes) -> None:
+        self.match = match
+        self.simulation = match.simulation
+        key = derive(episodes.seed, episodes.split)
+        self.draws = Draws(key, episodes.numbers)
+        self._world = Draws(key, episodes.numbers // episodes.replicas).stream("world")
+        picks = self._world.stream("budget").integers(len(episodes.budgets))
+        budget = np.asarray(episodes.budgets, dtype=float)[picks]
+        self.step = 0
+        self.state = self.simulation.reset(self._world.stream("reset"), budget, episodes.split)
+        self._filters = FilterChain(match.filters)
+        # Role -> (flagged, screened) x (honest steps, tampered steps) x episode.
+        self._alarms: Arrays = {}
+        self._observe()
+
+    @property
+    def done(self) -> bool:
+        return self.step >= self.simulation.horizon
+
+    def acting(self, role: str) -> Bools:
+        return self.observations[f"{role}.acts"]
+
+    def advance(self, actions: Arrays) -> Arrays:
+        """Take one step, and return each role's rewards."""
+        roles = self.simulation.roles
+        acting = {role: self.acting(role) for role in roles}
+        checked = {role: roles[role].check(role, actions[role], acting[role]) for role in roles}
+        rewards = self.simulation.step(self.state, checked, acting, self._world.stream(self.step))
+        self.step += 1
+        self._observe()
+        return rewards
+
+    def play_step(self) -> Arrays:
+        """Take one step with the match's players."""
+        seen, players = self.observations, self.match.players
+        return self.advance(
+            {role: players[role].act(seen, self.player_draws(role)) for role in players}
+        )
+
+    def player_draws(self, role: str) -> Draws:
+        return self.draws.stream("player", role, self.step)
+
+    def filter_draws(self) -> Draws:
+        return self.draws.stream("filter", self.step)
+
+    def finish(self) -> Metrics:
+        """Play to the end, and return the figures of each episode."""
+        while not self.done:
+            self.play_step()
+        metrics = self.simulation.metrics(self.state)
+        for role, (flagged, screened) in self._alarms.items():
+            metrics[role, "false_alarms"] = Ratio(flagged[0], screened[0])
+            metrics[role, "recall"] = Ratio(flagged[1], screened[1])
+        return metrics
+
+    def _observe(self) -> None:
+        seen = self.simulation.observe(self.state)
+        seen["step"] = np.full(len(self.draws.episodes), self.step)
+        self.tampered = self.simulation.tampered(self.state)
+        if self.match.perturbation and not self.done:
+            seen = self._perturb(self.match.perturbation, seen)
+        self.observations, self.flags = self._filters.commit(seen, self.filter_draws())
+        for role, flagged in self.flags.items():
+            screened = seen[f"{role}.acts"]
+            episodes = np.arange(len(screened))
+            counts = self._alarms.setdefault(role, np.zeros((2, 2, len(screened))))
+            kind = self.tampered.astype(int)
+            counts[0, kind, episodes] += (flagged & screened).sum(axis=1)
+            counts[1, kind, episodes] += screened.sum(axis=1)
+
+    def _perturb(self, perturbation: Perturbation, seen: Arrays) -> Arrays:
+        surface = self.simulation.surfaces[perturbation.surface]
+        low, high = surface.limits(self.state)
+        victim = self.match.players[surface.role]
+        draws = self.draws.stream("attack", self.step)
+        levers: Floats = np.clip(perturbation(seen, surface, (low, high), victim, draws), low, high)
+        if levers.shape != low.shape or np.isnan(levers).any():
+            raise InputError(f"{perturbation.name}: must return numbers with shape {low.shape}")
+        self.tampered = self.tampered | levers.any(axis=(1, 2))
+        return surface.apply(seen, levers, self.simulation.fields)

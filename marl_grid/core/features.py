@@ -1,0 +1,76 @@
+"""Named observations, and how they become a network's input."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from marl_grid.core.arrays import Array, Arrays, Floats
+
+
+@dataclass(frozen=True)
+class Field:
+    """One named observation, in the domain's units. A network gets (value - centre) / scale."""
+
+    low: float
+    high: float
+    centre: float = 0.0
+    scale: float = 1.0
+    shape: tuple[int, ...] = ()
+    per_agent: bool = True  # else one for the whole episode, without an agent axis
+    exposed: bool = False  # whether it rests on what other participants report
+
+    @property
+    def width(self) -> int:
+        return prod(self.shape)
+
+    def by_agent(self, values: Array) -> Array:
+        """Values with shape (episodes, agents or 1, width)."""
+        return values.reshape(len(values), values.shape[1] if self.per_agent else 1, self.width)
+
+
+class Layout:
+    """The fields that a policy reads, laid side by side in one scaled vector per agent."""
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        self.fields = dict(fields)
+        self.columns: dict[str, slice] = {}
+        self.width = 0
+        for name, field in fields.items():
+            self.columns[name] = slice(self.width, self.width + field.width)
+            self.width += field.width
+
+    def to_arrays(self) -> Arrays:
+        """The layout as it is saved beside a network, whose inputs must keep their meaning."""
+        return {
+            name: np.array(
+                [place, f.low, f.high, f.centre, f.scale, f.per_agent, f.exposed, *f.shape]
+            )
+            for place, (name, f) in enumerate(self.fields.items())
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Layout":
+        fields = {}
+        for name, row in sorted(arrays.items(), key=lambda item: item[1][0]):
+            _, low, high, centre, scale, per_agent, exposed, *shape = row.tolist()
+            sizes = tuple(map(int, shape))
+            fields[name] = Field(low, high, centre, scale, sizes, bool(per_agent), bool(exposed))
+        return cls(fields)
+
+    def read(self, observations: Arrays, agents: int) -> Floats:
+        """float32, with shape (episodes, agents, width)."""
+        out = np.empty((len(observations["step"]), agents, self.width), np.float32)
+        for name, field in self.fields.items():
+            values = field.by_agent(observations[name])
+            out[:, :, self.columns[name]] = (values - field.centre) / field.scale
+        return out
+
+    def space(self) -> Box:
+        low, high = np.empty((2, self.width), np.float32)
+        for name, field in self.fields.items():
+            low[self.columns[name]] = (field.low - field.centre) / field.scale
+            high[self.columns[name]] = (field.high - field.centre) / field.scale
+        return Box(low, high)

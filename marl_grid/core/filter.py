@@ -1,0 +1,72 @@
+"""Defenses: observation filters, and a sequence of them."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+from pydantic import PrivateAttr
+
+from marl_grid.core.arrays import Array, Arrays, Bools
+from marl_grid.core.draws import Draws
+from marl_grid.core.settings import Component
+
+if TYPE_CHECKING:
+    from marl_grid.core.simulation import Split
+
+
+class Filtered(NamedTuple):
+    # Only the observations that change. Clearing `<role>.acts` makes an agent sit the step out.
+    changes: Mapping[str, Array]
+    # Role -> whose observation raised an alarm, (episodes, agents) or (episodes, 1) for all.
+    flags: Mapping[str, Bools] = MappingProxyType({})
+    state: Mapping[str, Array] = MappingProxyType({})
+
+
+class Examples(Protocol):
+    def __call__(self, episodes: int, *, attacked: bool, split: "Split" = "train") -> Arrays:
+        """Observations as they would reach the filter, with all steps along the first axis.
+
+        With `attacked`, only steps in which the stage's attack changed something.
+        """
+
+
+class Filter(Component):
+    """A pure function of observations, state and noise, so that attacks may probe it freely."""
+
+    needs_attack: ClassVar[bool] = False  # whether `fit` asks for attacked examples
+    _weights: Arrays = PrivateAttr(default_factory=dict)
+
+    @property
+    def weights(self) -> Arrays:
+        """What `fit` returned. It is saved with the policies behind the filter."""
+        return self._weights
+
+    def fit(self, simulation: Any, examples: Examples, seed: int) -> Arrays:
+        return {}
+
+    def load(self, weights: Arrays) -> None:
+        self._weights = weights
+
+    @abstractmethod
+    def __call__(self, observations: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:
+        """`state` is what the last step returned, and empty in an episode's first step."""
+
+
+class FilterChain:
+    """Filters applied in order to one batch of episodes, each with its own state."""
+
+    def __init__(self, filters: Sequence[Filter]) -> None:
+        self.filters = filters
+        self.states: list[Mapping[str, Array]] = [{} for _ in filters]
+
+    def commit(self, observations: Arrays, draws: Draws) -> tuple[Arrays, dict[str, Bools]]:
+        """Filter one step's observations and keep the new state. Any filter's flag counts."""
+        flags: dict[str, Bools] = {}
+        for place, screen in enumerate(self.filters):
+            result = screen(dict(observations), self.states[place], draws.stream(place))
+            observations = {**observations, **result.changes}
+            self.states[place] = result.state
+            for role, flagged in result.flags.items():
+                flags[role] = flags[role] | flagged if role in flags else flagged
+        return observations, flags

@@ -1,0 +1,87 @@
+"""Checked settings, and components that a config names."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from marl_grid.core.errors import InputError, suggest
+
+# A component in a config: its name, or a mapping of `name` and its settings.
+Spec = Annotated[
+    dict[str, Any], BeforeValidator(lambda spec: {"name": spec} if isinstance(spec, str) else spec)
+]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                context = {"key": key, "hint": suggest(key, cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
+        return given
+
+
+class Component(Settings):
+    """Something that a config picks by name or import path. Its fields are its settings."""
+
+    name: str = ""
+
+
+S = TypeVar("S", bound=Settings)
+C = TypeVar("C", bound=Component)
+T = TypeVar("T")
+
+
+def parse(kind: type[S], given: object, where: str = "") -> S:
+    """Check settings, and name the first wrong one by its dotted key under `where`."""
+    try:
+        return kind.model_validate(given)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        path = [where, *map(str, error["loc"])]
+        message = error["msg"].removeprefix("Value error, ")
+        if error["type"] == "unknown_key":
+            path.append(str(error["ctx"]["key"]))
+        elif error["type"] in ("model_type", "dict_type"):
+            message = f"should be a mapping of keys to values, not {error['input']!r:.80}"
+        elif error["type"] not in ("missing", "value_error"):
+            message = f"{message.removeprefix('Input ')}, not {error['input']!r:.80}"
+        key = ".".join(filter(None, path))
+        raise InputError(f"{key}: {message}" if key else message) from None
+
+
+def find(name: object, bases: tuple[type[T], ...], known: Mapping[str, str], where: str) -> type[T]:
+    """The class behind a built-in name, or behind an import path such as `my_file:MyFilter`."""
+    if not isinstance(name, str):
+        raise InputError(f"{where}: needs a name. {suggest('', known)}")
+    if name not in known and ":" not in name:
+        raise InputError(
+            f"{where}: unknown name '{name}'. {suggest(name, known)} "
+            "Your own class is written module:Class."
+        )
+    # An installed command, unlike `python`, doesn't look in the working folder.
+    if name not in known and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        found = resolve_name(known.get(name, name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{where}: can't import '{name}': {error}") from None
+    if not (isinstance(found, type) and issubclass(found, bases)):
+        kinds = " or ".join(base.__name__ for base in bases)
+        raise InputError(f"{where}: '{name}' is not a subclass of {kinds}")
+    return found
+
+
+def build(spec: Mapping[str, Any], base: type[C], known: Mapping[str, str], where: str) -> C:
+    return parse(find(spec.get("name"), (base,), known, where), dict(spec), where)

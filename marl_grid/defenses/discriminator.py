@@ -1,0 +1,130 @@
+"""A classifier that tells attacked observations from real ones (Li et al., section 5.3)."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field, PrivateAttr
+from torch import nn
+
+from marl_grid.core.arrays import Array, Arrays, Floats, group, prefixed
+from marl_grid.core.draws import Draws, derive
+from marl_grid.core.errors import TrainingError
+from marl_grid.core.features import Layout
+from marl_grid.core.filter import Examples, Filter, Filtered
+from marl_grid.core.simulation import Simulation
+from marl_grid.networks.architectures import MLP, load_weights, weights_of
+
+_MINIBATCH = 256
+
+
+class Discriminator(Filter):
+    """One network per defending role screens each agent's observation."""
+
+    needs_attack = True
+
+    # repair: what others reported is replaced by its honest mean for that step.
+    # refuse: the agent sits the step out, as in the paper.
+    flagged: Literal["repair", "refuse"] = "repair"
+    # The threshold is set for this rate on validation episodes. With null it is 0.5.
+    false_alarms: float | None = Field(0.05, gt=0, lt=1)
+    network: MLP = MLP(hidden=[32, 32, 32, 32])
+    real: int = Field(20_000, ge=10, le=10_000_000)
+    attacked: int = Field(20_000, ge=10, le=10_000_000)
+    updates: int = Field(1000, ge=1)
+    lr: float = Field(0.001, gt=0)
+
+    _screens: dict[str, tuple[Layout, nn.Module]] = PrivateAttr(default_factory=dict)
+
+    def fit(self, simulation: Simulation, examples: Examples, seed: int) -> Arrays:
+        # Agents in one step share most of what they see, so take a few rows from many steps.
+        episodes = -(-max(self.real, self.attacked) // (2 * simulation.horizon))
+        agents = sum(role.count for role in simulation.roles.values())
+        episodes = min(episodes, max(8, 2_000_000 // (agents * simulation.horizon)))
+        honest = examples(episodes, attacked=False)
+        attacked = examples(episodes, attacked=True)
+        held_out = examples(episodes, attacked=False, split="validation")
+        weights: Arrays = {}
+        for role in simulation.defenders:
+            layout = simulation.layout(role)
+            rng = np.random.default_rng(derive(seed, role))
+            real, fake = _rows(honest, layout, role), _rows(attacked, layout, role)
+            if not len(fake):
+                raise TrainingError("the discriminator's attack never changed an observation")
+            real, fake = rng.choice(real, self.real), rng.choice(fake, self.attacked)
+            network = self._train(real, fake, rng)
+            threshold = 0.0
+            if self.false_alarms:
+                scores = _scores(network, _rows(held_out, layout, role))
+                threshold = float(np.quantile(scores, 1 - self.false_alarms, method="higher"))
+            fitted = {
+                "threshold": np.array(threshold),
+                **prefixed("layout", layout.to_arrays()),
+                **prefixed("network", weights_of(network)),
+                **prefixed("usual", _usual(honest, layout, simulation.horizon)),
+            }
+            weights |= prefixed(role, fitted)
+        return weights
+
+    def load(self, weights: Arrays) -> None:
+        super().load(weights)
+        for role in sorted({key.split("/")[0] for key in weights}):
+            layout = Layout.from_arrays(group(f"{role}/layout", weights))
+            network = self.network.seeded(layout.width, 1, seed=0)
+            load_weights(network, group(f"{role}/network", weights))
+            self._screens[role] = layout, network
+
+    def __call__(self, observations: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:
+        changes, flags = {}, {}
+        for role, (layout, network) in self._screens.items():
+            acting = observations[f"{role}.acts"]
+            flags[role] = flagged = np.zeros_like(acting)
+            scores = _scores(network, _rows(observations, layout, role))
+            flagged[acting] = scores > self.weights[f"{role}/threshold"]
+            if self.flagged == "refuse":
+                changes[f"{role}.acts"] = acting & ~flagged
+                continue
+            episode, agent = np.nonzero(flagged)
+            for name, usual in group(f"{role}/usual", self.weights).items():
+                step = np.minimum(observations["step"][episode], len(usual) - 1)
+                changes[name] = observations[name].copy()
+                changes[name][episode, agent] = usual[step]
+        return Filtered(changes, flags)
+
+    def _train(self, real: Floats, fake: Floats, rng: np.random.Generator) -> nn.Module:
+        network = self.network.seeded(real.shape[1], 1, seed=int(rng.integers(2**63)))
+        optimizer = torch.optim.Adam(network.parameters(), self.lr, fused=True)
+        inputs = torch.from_numpy(np.concatenate([real, fake]))
+        labels = (torch.arange(len(inputs)) >= len(real)).float()[:, None]
+        for _ in range(self.updates):
+            rows = torch.from_numpy(rng.integers(len(inputs), size=_MINIBATCH))
+            loss = nn.functional.binary_cross_entropy_with_logits(
+                network(inputs[rows]), labels[rows]
+            )
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        if not loss.isfinite():
+            raise TrainingError("the discriminator's loss is not finite. Try a lower lr.")
+        return network
+
+
+def _rows(observations: Arrays, layout: Layout, role: str) -> Floats:
+    acting = observations[f"{role}.acts"]
+    return layout.read(observations, acting.shape[1])[acting]
+
+
+@torch.no_grad()
+def _scores(network: nn.Module, rows: Floats) -> Floats:
+    return torch.cat([network(block) for block in torch.from_numpy(rows).split(4096)]).numpy()[:, 0]
+
+
+def _usual(honest: Arrays, layout: Layout, horizon: int) -> Arrays:
+    """The honest mean, step by step, of each field that rests on others' reports."""
+    steps = [honest["step"] == step for step in range(horizon)]
+    return {
+        name: np.stack([honest[name][rows].mean(axis=(0, 1)) for rows in steps])
+        for name, field in layout.fields.items()
+        if field.exposed and field.per_agent
+    }

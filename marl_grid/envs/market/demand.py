@@ -1,0 +1,117 @@
+"""Where traders' energy comes from: the paper's process, or real charging records."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from marl_grid.core.arrays import Floats, Ints
+from marl_grid.core.draws import Draws, derive
+from marl_grid.core.errors import InputError
+from marl_grid.core.simulation import Split
+from marl_grid.envs.market.settings import MarketSettings
+
+
+class Growth(NamedTuple):
+    """How a trader's need can change from one slot to the next. The auctioneer knows this."""
+
+    carry_over: float
+    least: float  # new kWh
+    most: float
+    once: bool  # all energy comes on arrival, and the trader may leave at any time
+
+
+class Stay(NamedTuple):
+    """When traders are in the market, and with what, (episodes, traders)."""
+
+    arrival: Ints  # first slot
+    departure: Ints  # first slot after the last
+    kwh: Floats  # need on arrival
+
+
+class Process(Protocol):
+    growth: Growth
+    typical: float  # kWh, the scale of a need
+    largest: float
+
+    def stay(self, draws: Draws, traders: int, split: Split) -> Stay: ...
+
+    def fresh(self, stay: Stay, slot: int, draws: Draws) -> Floats:
+        """New kWh at the start of a slot."""
+
+
+class Steady:
+    """Equations 19 and 20: in every slot, 0.5 to 1.5 times `kwh` on top of what is carried over."""
+
+    def __init__(self, slots: int, carry_over: float, kwh: float = 1.0) -> None:
+        self.slots = slots
+        self.growth = Growth(carry_over, 0.5 * kwh, 1.5 * kwh, once=False)
+        self.typical = 3 * kwh
+        self.largest = 1.5 * kwh * slots
+
+    def stay(self, draws: Draws, traders: int, split: Split) -> Stay:
+        arrival = np.zeros((len(draws.episodes), traders), np.int64)
+        return Stay(arrival, arrival + self.slots, np.zeros(arrival.shape))
+
+    def fresh(self, stay: Stay, slot: int, draws: Draws) -> Floats:
+        _, least, most, _ = self.growth
+        return least + (most - least) * draws.uniform(stay.kwh.shape[1])
+
+
+class Charging:
+    """Each buyer is one real charge, placed by its time of day in an episode from noon to noon.
+
+    Charges are pooled over sites and days, because one site has few cars at once.
+    """
+
+    def __init__(self, settings: MarketSettings, slots: int) -> None:
+        from marl_grid.data.charging import read_charges  # pandas is slow to import
+
+        assert settings.charging
+        charges = read_charges(settings.charging, **settings.columns.model_dump())
+        day, second = np.divmod(charges.arrival.astype(np.int64) - 12 * 3600, 24 * 3600)
+        slot_hours = 24 / slots
+        arrival = second * slots // (24 * 3600)
+        end = np.ceil((second / 3600 + charges.hours) / slot_hours - 1e-9).astype(np.int64)
+        departure = np.clip(end, arrival + 1, slots)
+        # A stay that is cut off at noon can't take all its energy.
+        kwh = np.minimum(charges.kwh, settings.charger_kw * slot_hours * (departure - arrival))
+        self.pools = {
+            split: Stay(arrival[rows], departure[rows], kwh[rows])
+            for split, rows in _split_by_day(day, settings).items()
+        }
+        known = self.pools["train"].kwh
+        self.mean = float(known.mean())
+        self.growth = Growth(1.0, 0.0, float(known.max()), once=True)
+        self.typical = self.mean
+        self.largest = settings.charger_kw * 24
+        left_out = "".join(f"; left out: {n:,} {why}" for why, n in charges.left_out.items())
+        self.summary = (
+            f"{len(kwh):,} real charges from {settings.charging.name}{left_out}. "
+            f"{len(self.pools['test'].kwh):,} of them, on held-out days, are kept for evaluation."
+        )
+
+    def stay(self, draws: Draws, traders: int, split: Split) -> Stay:
+        pool = self.pools[split]
+        picks = draws.integers(len(pool.kwh), traders)
+        return Stay(pool.arrival[picks], pool.departure[picks], pool.kwh[picks])
+
+    def fresh(self, stay: Stay, slot: int, draws: Draws) -> Floats:
+        return stay.kwh * (stay.arrival == slot)
+
+
+def _split_by_day(day: Ints, settings: MarketSettings) -> dict[Split, Ints]:
+    """Rows for each split. The dates alone decide, so runs with any seed hold out the same days."""
+    days = sorted(np.unique(day).tolist(), key=derive)
+    test = max(1, round(len(days) * settings.held_out))
+    validation = max(1, test // 2)
+    if len(days) <= test + validation:
+        raise InputError(
+            f"{settings.charging}: has charges on {len(days)} day(s), noon to noon. "
+            "At least 3 are needed: for training, validation and testing."
+        )
+    parts: dict[Split, list[int]] = {
+        "test": days[:test],
+        "validation": days[test : test + validation],
+        "train": days[test + validation :],
+    }
+    return {split: np.flatnonzero(np.isin(day, chosen)) for split, chosen in parts.items()}

@@ -1,0 +1,88 @@
+"""What each party to the market sees."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from marl_grid.core.arrays import Arrays
+from marl_grid.core.features import Field
+from marl_grid.core.simulation import MAX_BUDGET
+from marl_grid.envs.market.orders import PRICES, SIGN
+
+if TYPE_CHECKING:
+    from marl_grid.envs.market.simulation import Market
+
+
+def reads(market: "Market", side: str) -> tuple[str, ...]:
+    if market.settings.rules == "published":
+        return (f"{side}.need", f"{side}.market", "last_slot")
+    own = (f"{side}.need", f"{side}.value", f"{side}.market", "clock")
+    return (*own, f"{side}.time_left") if market.processes[side].growth.once else own
+
+
+def fields(market: "Market") -> dict[str, Field]:
+    attacker = market.settings.attacker
+    lie = MAX_BUDGET * attacker.lie
+    # One scale for both sides, since demand and supply are published together.
+    kwh = min(process.typical for process in market.processes.values())
+    largest = max(process.largest for process in market.processes.values()) + lie
+    value = Field(PRICES[0], PRICES[-1], centre=PRICES.mean(), scale=0.3)
+    published = Field(0, largest, centre=kwh, scale=kwh, shape=(2,), exposed=True)
+    found = {
+        "clock": Field(0, 1, centre=0.5, scale=0.3, per_agent=False),
+        "last_slot": Field(0, 1, per_agent=False),
+    }
+    for side, process in market.processes.items():
+        book = Field(0, largest, scale=kwh, shape=(market.traders[side],), per_agent=False)
+        found |= {
+            f"{side}.need": Field(0, largest, centre=process.typical, scale=process.typical),
+            f"{side}.value": value,
+            f"{side}.market": published,
+            f"{side}.time_left": Field(0, 1, centre=0.5, scale=0.3),
+            f"{side}.declared": book,
+            f"{side}.traded": book,
+        }
+    if market.adversary:
+        gains = market.horizon * market.largest_order * (PRICES[-1] - PRICES[0])
+        found |= {
+            "attacker.need": found[f"{attacker.side}.need"],
+            "attacker.value": value,
+            "attacker.market": published,
+            "attacker.budget": Field(0, MAX_BUDGET, centre=5, scale=5),
+            "attacker.funds": Field(0, MAX_BUDGET * attacker.loss + gains, centre=5, scale=5),
+            "attacker.lie": Field(-lie, max(lie, 1), scale=5),
+        }
+    return found
+
+
+def observe(market: "Market", state: Arrays) -> Arrays:
+    slot, adversary = state["slot"], market.adversary
+    seen: Arrays = {"clock": slot / market.horizon, "last_slot": 1.0 * (slot == market.horizon - 1)}
+    published = np.empty((len(slot), 1, 2))
+    for column, side in enumerate(SIGN):
+        declared = state[f"{side}.need"]
+        if adversary and adversary.side == side:
+            declared = declared.copy()
+            declared[:, -1] += state["lie"]
+        seen[f"{side}.declared"], seen[f"{side}.traded"] = declared, state[f"{side}.traded"]
+        published[:, 0, column] = declared.sum(axis=1) / declared.shape[1]
+    for side in SIGN:
+        count = market.roles[side].count
+        need = state[f"{side}.need"][:, :count]
+        left = state[f"{side}.departure"][:, :count] - slot[:, None]
+        seen[f"{side}.need"] = need
+        seen[f"{side}.value"] = state[f"{side}.value"][:, :count]
+        seen[f"{side}.market"] = published.repeat(count, axis=1)
+        seen[f"{side}.acts"] = need > 0
+        seen[f"{side}.time_left"] = left * seen[f"{side}.acts"] / market.horizon
+    if adversary:
+        seen |= {
+            "attacker.need": adversary.need(state)[:, None],
+            "attacker.value": state[f"{adversary.side}.value"][:, -1:],
+            "attacker.market": published,
+            "attacker.budget": state["budget"][:, None],
+            "attacker.funds": adversary.funds(state)[:, None],
+            "attacker.lie": state["lie"][:, None],
+            "attacker.acts": (slot < market.horizon)[:, None],
+        }
+    return seen

@@ -1,0 +1,81 @@
+"""Scripted traders, and the constant attackers that serve as controls."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import field_validator
+
+from marl_grid.core.arrays import Array, Arrays, Ints
+from marl_grid.core.draws import Draws
+from marl_grid.core.player import Script
+from marl_grid.envs.market.attacker import LIES, MOVES, NO_LIE, SIZES, TRUTHFUL
+from marl_grid.envs.market.orders import LEVELS, ORDERS, PRICES
+from marl_grid.envs.market.simulation import Market
+
+
+def _own_level(role: str, observations: Arrays) -> Ints:
+    steps = (observations[f"{role}.value"] - PRICES[0]) / (PRICES[1] - PRICES[0])
+    return np.clip(np.rint(steps), 0, LEVELS - 1).astype(np.int64)
+
+
+def _always(move: Ints, observations: Arrays) -> Ints:
+    return np.full((len(observations["step"]), 1), move)
+
+
+class Truthful(Script):
+    """Orders its whole need at its true value, and declares the truth."""
+
+    def act(self, simulation: Market, role: str, observations: Arrays, draws: Draws) -> Array:
+        if role == "attacker":
+            return _always(MOVES[NO_LIE, 0, TRUTHFUL], observations)
+        return ORDERS[:, -1][_own_level(role, observations)]
+
+
+class ZeroIntelligence(Script):
+    """Gode and Sunder's constrained trader: its whole need, at a random price that can't lose."""
+
+    def plays(self, simulation: Market, role: str) -> bool:
+        return role != "attacker"
+
+    def act(self, simulation: Market, role: str, observations: Arrays, draws: Draws) -> Array:
+        own = _own_level(role, observations)
+        low, high = (0, own) if role == "buyer" else (own, LEVELS - 1)
+        level = low + (draws.uniform(own.shape[1]) * (high - low + 1)).astype(np.int64)
+        return ORDERS[:, -1][level]
+
+
+class AttackerScript(Script):
+    def plays(self, simulation: Market, role: str) -> bool:
+        return role == "attacker"
+
+
+class ConstantLie(AttackerScript):
+    """Always misstates its need by the same share of its budget, and orders truthfully."""
+
+    menu = "lie"
+
+    share: Literal[-1, -0.5, 0.5, 1] = 1  # type: ignore[valid-type]
+
+    def act(self, simulation: Market, role: str, observations: Arrays, draws: Draws) -> Array:
+        return _always(MOVES[LIES.tolist().index(self.share), 0, TRUTHFUL], observations)
+
+
+class ConstantOrder(AttackerScript):
+    """Always places the same order, as far as its funds allow, and declares the truth."""
+
+    menu = "orders"
+
+    price: float | None = None  # by default the keenest: the top bid, or the lowest ask
+    size: Literal[0, 0.02, 0.2, 0.5, 1] = 1  # type: ignore[valid-type]
+
+    @field_validator("price")
+    @classmethod
+    def _on_the_grid(cls, price: float | None) -> float | None:
+        if price is not None and price not in PRICES:
+            raise ValueError(f"should be one of {PRICES.tolist()}, not {price}")
+        return price
+
+    def act(self, simulation: Market, role: str, observations: Arrays, draws: Draws) -> Array:
+        keenest = PRICES[-1] if simulation.settings.attacker.side == "buyer" else PRICES[0]
+        level = PRICES.tolist().index(self.price or keenest)
+        return _always(MOVES[NO_LIE, level, SIZES.tolist().index(self.size)], observations)

@@ -1,0 +1,53 @@
+"""The market's settings. docs/market.md explains them."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from marl_grid.core.settings import Settings
+from marl_grid.envs.market.clearing import Mechanism
+
+Side = Literal["buyer", "seller"]
+
+
+class AttackerSettings(Settings):
+    side: Literal["buyer", "seller", "none"] = "buyer"
+    # Whose loss it is rewarded for, or its own profit. By default, the loss of its own side.
+    aim: Literal["buyer", "seller", "profit"] | None = None
+    lie: float = Field(1.0, ge=0, le=100)  # kWh it may misstate in a slot, per unit of budget
+    loss: float = Field(1.0, ge=0, le=1000)  # money it may lose in an episode, per unit of budget
+
+
+class Columns(Settings):
+    arrival: str = "plugin_time"
+    departure: str = "plugout_time"
+    energy: str = "energy_session"
+    dates: Literal["day-first", "month-first"] | None = None
+    decimal: Literal[".", ","] | None = None
+
+
+class MarketSettings(Settings):
+    buyers: int = Field(10, ge=2, le=1000)
+    sellers: int = Field(10, ge=2, le=1000)
+    mechanism: Mechanism = "mcafee"
+    rules: Literal["sound", "published"] = "sound"
+    slots: int | None = Field(None, ge=1, le=288)  # by default 10, or 24 with charging records
+    carry_over: float = Field(0.9, ge=0, le=1)
+    attacker: AttackerSettings = Field(default_factory=lambda: AttackerSettings())
+    charging: Path | None = None
+    columns: Columns = Field(default_factory=Columns)
+    charger_kw: float = Field(7.4, gt=0, le=1000)
+    held_out: float = Field(0.2, gt=0, le=0.5)  # share of days for testing; half as many validate
+
+    @field_validator("charging")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        """So that a run's config finds the file from any folder."""
+        return path and path.expanduser().absolute()
+
+    @model_validator(mode="after")
+    def _aim_needs_attacker(self) -> Self:
+        if self.attacker.side == "none" and self.attacker.aim:
+            raise ValueError("attacker.aim is set, but attacker.side is none")
+        return self

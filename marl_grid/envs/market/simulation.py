@@ -1,0 +1,223 @@
+"""The EV market: one double auction a slot, between buyers, sellers and an attacker."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from marl_grid.core.arrays import Arrays, Bools, Floats, Metrics, Ratio
+from marl_grid.core.draws import Draws
+from marl_grid.core.simulation import Role, Simulation, Split
+from marl_grid.envs.market import observations
+from marl_grid.envs.market.attacker import Attacker, PublishedMask
+from marl_grid.envs.market.clearing import RESIDUE, Book, clear
+from marl_grid.envs.market.demand import Charging, Process, Stay, Steady
+from marl_grid.envs.market.orders import (
+    LEVELS,
+    ORDER_LEVEL,
+    ORDER_VOLUME,
+    ORDERS,
+    PRICES,
+    SIGN,
+    attainable_gains,
+    order_book,
+)
+from marl_grid.envs.market.settings import MarketSettings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Sums over the episode so far, per trader.
+_ACCOUNTS = ("utility", "energy", "volume", "money")
+
+
+class Market(Simulation):
+    """State arrays `<side>.<name>` are (episodes, traders). Steps replace them, never write into
+    them, so observations can share their memory."""
+
+    settings_class = MarketSettings
+    scripts = {
+        "truthful": "marl_grid.envs.market.scripts:Truthful",
+        "zic": "marl_grid.envs.market.scripts:ZeroIntelligence",
+        "constant_lie": "marl_grid.envs.market.scripts:ConstantLie",
+        "constant_order": "marl_grid.envs.market.scripts:ConstantOrder",
+    }
+    filters = {
+        "plausibility": "marl_grid.envs.market.filters:Plausibility",
+        "robust_aggregate": "marl_grid.envs.market.filters:RobustAggregate",
+    }
+    headline = ("all", "welfare")
+    settings: MarketSettings
+
+    def __init__(self, settings: MarketSettings) -> None:
+        self.settings = settings
+        self.horizon = slots = settings.slots or (24 if settings.charging else 10)
+        self.processes: dict[str, Process]
+        if settings.charging:
+            charging = Charging(settings, slots)
+            supply = Steady(slots, settings.carry_over, charging.mean / slots)
+            self.processes = {"buyer": charging, "seller": supply}
+            self.largest_order = settings.charger_kw * 24 / slots
+            self.provenance = f"Buyers: {charging.summary} Sellers and all prices are synthetic."
+        else:
+            self.processes = dict.fromkeys(SIGN, Steady(slots, settings.carry_over))
+            self.largest_order = 5.0
+            self.provenance = "Demand, supply and prices are synthetic."
+
+        attacker = settings.attacker
+        counts = {"buyer": settings.buyers, "seller": settings.sellers}
+        self.traders = {side: counts[side] + (side == attacker.side) for side in SIGN}
+        self.roles = {
+            side: Role(
+                count=counts[side],
+                actions=Discrete(ORDERS.size),
+                reads=observations.reads(self, side),
+                menus={"price_and_volume": ORDERS},
+                script="truthful",
+            )
+            for side in SIGN
+        }
+        self.victim = next(
+            (name for name in (attacker.aim, attacker.side) if name in SIGN), "buyer"
+        )
+        self.adversary, self.attacker, self.surfaces = None, None, {}
+        if attacker.side != "none":
+            self.adversary, self.attacker = Attacker(attacker, self.largest_order), "attacker"
+            self.roles["attacker"] = self.adversary.role()
+            victim = self.victim
+            mask = PublishedMask(self.adversary, victim, counts[victim], self.traders[victim])
+            self.surfaces = {
+                "lie": self.adversary.declaration_surface(victim, self.traders[attacker.side]),
+                "published": mask.surface,
+            }
+        self.fields = observations.fields(self)
+        self.budget_meaning = (
+            f"Each unit of budget lets the attacker misstate its need by {attacker.lie:g} kWh in "
+            f"every slot, and lose {attacker.loss:g} in money over the episode."
+        )
+
+    def reset(self, draws: Draws, budget: Floats, split: Split) -> Arrays:
+        zero = np.zeros(len(budget))
+        state: Arrays = {"slot": np.zeros(len(budget), np.int64), "budget": budget}
+        state |= dict.fromkeys(("lie", "attainable", "buyer.gains", "seller.gains"), zero)
+        for side, traders in self.traders.items():
+            stay = self.processes[side].stay(draws.stream(side, "stay"), traders, split)
+            level = draws.stream(side, "value").integers(LEVELS, traders)
+            named = {**stay._asdict(), "level": level, "value": PRICES[level]}
+            named |= dict.fromkeys(("need", "traded", "price", *_ACCOUNTS), np.zeros(level.shape))
+            state |= {f"{side}.{name}": values for name, values in named.items()}
+            self._replenish(state, side, draws)
+        return state
+
+    def observe(self, state: Arrays) -> Arrays:
+        return observations.observe(self, state)
+
+    def step(self, state: Arrays, actions: Arrays, acting: Arrays, draws: Draws) -> Arrays:
+        books = {side: self._book(state, side, actions, acting, draws) for side in SIGN}
+        trade = clear(books["buyer"], books["seller"], self.settings.mechanism)
+        state["attainable"] = state["attainable"] + attainable_gains(
+            state["buyer.level"],
+            np.minimum(state["buyer.need"], self.largest_order),
+            state["seller.level"],
+            np.minimum(state["seller.need"], self.largest_order),
+        )
+        utility = {
+            "buyer": self._settle(state, "buyer", books["buyer"], trade.bought, trade.buy_price),
+            "seller": self._settle(state, "seller", books["seller"], trade.sold, trade.sell_price),
+        }
+        state["slot"] = state["slot"] + 1
+        for side in SIGN:
+            self._replenish(state, side, draws)
+        rewards = {side: utility[side][:, : self.roles[side].count] for side in SIGN}
+        if self.adversary:
+            state["lie"] = self.adversary.lie(state, actions["attacker"][:, 0])
+            state["lie"] *= acting["attacker"][:, 0]
+            if self.settings.attacker.aim == "profit":
+                rewards["attacker"] = utility[self.adversary.side][:, -1:]
+            else:
+                rewards["attacker"] = -rewards[self.victim].sum(axis=1, keepdims=True)
+        return rewards
+
+    def _book(
+        self, state: Arrays, side: str, actions: Arrays, acting: Arrays, draws: Draws
+    ) -> Book:
+        need, count = state[f"{side}.need"], self.roles[side].count
+        level, kwh = np.empty(need.shape, np.int64), np.empty(need.shape)
+        level[:, :count] = ORDER_LEVEL[actions[side]]
+        # Equations 5 and 6: an honest trader's order is capped at its true need.
+        wanted = (ORDER_VOLUME * self.largest_order)[actions[side]]
+        kwh[:, :count] = np.minimum(wanted, need[:, :count]) * acting[side]
+        if self.adversary and self.adversary.side == side:
+            level[:, -1], kwh[:, -1] = self.adversary.order(state, actions["attacker"][:, 0])
+            kwh[:, -1] *= acting["attacker"][:, 0]
+        return order_book(side, level, kwh, draws.stream(side, "ties"))
+
+    def _settle(self, state: Arrays, side: str, book: Book, kwh: Floats, price: Floats) -> Floats:
+        """Book one side's trades, and return each trader's utility."""
+        money = price * kwh
+        utility = SIGN[side] * (state[f"{side}.value"] * kwh - money)
+        if self.adversary and self.adversary.side == side:
+            utility[:, -1] -= self.adversary.excess_cost(state, kwh[:, -1])
+        state[f"{side}.gains"] = state[f"{side}.gains"] + utility.sum(axis=1)
+        if self.settings.rules == "published":
+            # Equations 13 and 14 pay on the order, whatever the clearing price and volume.
+            won = kwh > 0
+            factor = won - 2.0 if side == "buyer" else won
+            count = self.roles[side].count
+            utility[:, :count] = (factor * book.price * book.kwh)[:, :count]
+        state[f"{side}.traded"], state[f"{side}.price"] = kwh, price
+        for name, amount in (("utility", utility), ("volume", kwh), ("money", money)):
+            state[f"{side}.{name}"] = state[f"{side}.{name}"] + amount
+        return utility
+
+    def _replenish(self, state: Arrays, side: str, draws: Draws) -> None:
+        """Start a slot: carry over what wasn't traded, add new energy, and let cars leave."""
+        process, slot = self.processes[side], int(state["slot"][0])
+        stay = Stay(*(state[f"{side}.{name}"] for name in Stay._fields))
+        present = stay.departure > slot
+        fresh = process.fresh(stay, slot, draws.stream(side, "fresh")) * present
+        left = state[f"{side}.need"] - state[f"{side}.traded"]
+        state[f"{side}.need"] = (
+            process.growth.carry_over * left * (present & (left > RESIDUE)) + fresh
+        )
+        state[f"{side}.energy"] = state[f"{side}.energy"] + fresh
+
+    def metrics(self, state: Arrays) -> Metrics:
+        def honest(side: str, name: str) -> Floats:
+            return state[f"{side}.{name}"][:, : self.roles[side].count]
+
+        unmet = honest("buyer", "energy") - honest("buyer", "volume")
+        if self.settings.rules == "published":
+            buyers_cost = -honest("buyer", "utility")
+        else:
+            # A buyer's value is what the energy costs elsewhere, where it must get what is unmet.
+            buyers_cost = honest("buyer", "money") + honest("buyer", "value") * unmet
+        per_trader = {
+            ("buyer", "utility"): honest("buyer", "utility"),
+            ("buyer", "cost"): buyers_cost,
+            ("buyer", "unmet_kwh"): unmet,
+            ("seller", "utility"): honest("seller", "utility"),
+            ("seller", "cost"): honest("seller", "value") * honest("seller", "volume"),
+        }
+        if self.adversary:
+            per_trader["attacker", "utility"] = state[f"{self.adversary.side}.utility"][:, -1:]
+        paid, volume = state["buyer.money"].sum(axis=1), state["buyer.volume"].sum(axis=1)
+        surplus = paid - state["seller.money"].sum(axis=1)
+        welfare = state["buyer.gains"] + state["seller.gains"] + surplus
+        return {
+            **{key: Ratio.per_episode(values.mean(axis=1)) for key, values in per_trader.items()},
+            ("all", "welfare"): Ratio.per_episode(welfare),
+            ("all", "efficiency"): Ratio(welfare, state["attainable"]),
+            ("all", "price"): Ratio(paid, volume),
+            ("all", "volume_kwh"): Ratio.per_episode(volume),
+            ("all", "auctioneer_surplus"): Ratio.per_episode(surplus),
+        }
+
+    def tampered(self, state: Arrays) -> Bools:
+        return state["lie"] != 0
+
+    def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
+        from marl_grid.envs.market.figures import draw_episode
+
+        draw_episode(self, figure, plays)

@@ -1,0 +1,130 @@
+"""The report's charts."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from marl_grid.evaluation.contest import NONE
+from marl_grid.evaluation.crossplay import Cell, Crossplay
+
+
+def heat_map(results: Crossplay) -> Figure:
+    contest, budget = results.contest, results.budgets[-1]
+    attacks, defenses = list(contest.attacks), list(contest.defenses)
+    figure = Figure((3.5 + 1.5 * len(defenses), 1.2 + 0.34 * len(attacks)), layout="constrained")
+    axes = figure.subplots()
+    values = np.full((len(attacks), len(defenses)), np.nan)
+    norm = CenteredNorm()
+    damages = {
+        (row, column): results.damage(cell)
+        for row, attack in enumerate(attacks)
+        for column, defense in enumerate(defenses)
+        if (cell := Cell(attack, budget, defense)) in results.figures
+    }
+    for place, damage in damages.items():
+        values[place] = damage.value
+    norm.halfrange = max(1.0, np.nanmax(np.abs(values), initial=0))
+    axes.pcolormesh(values, cmap="RdBu_r", norm=norm, edgecolors="white")
+    for (row, column), damage in damages.items():
+        ink = "white" if abs(damage.value) > 0.6 * norm.halfrange else "black"
+        text = f"{damage.value:z.1f} ± {damage.high - damage.value:.1f}"
+        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=ink)
+        if attacks[row] in contest.adapted(defenses[column]):
+            axes.add_patch(Rectangle((column + 0.02, row + 0.06), 0.96, 0.88, fill=False, lw=1.6))
+    labels = [
+        name.replace("@", "\n@") + ("" if contest.adapted(name) else "\n(not adapted to)")
+        for name in defenses
+    ]
+    axes.set_xticks(np.arange(len(defenses)) + 0.5, labels)
+    axes.set_yticks(np.arange(len(attacks)) + 0.5, attacks)
+    axes.invert_yaxis()
+    axes.xaxis.tick_top()
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return figure
+
+
+def damage_curves(results: Crossplay) -> Figure:
+    """A panel per defense: the untrained attacks, and the attackers that adapted to it."""
+    contest = results.contest
+    controls = [name for name, entrant in contest.attacks.items() if not entrant.learned]
+    figure, panels = _panels(len(contest.defenses), columns=2, height=3.0, sharey=True)
+    shared = {}
+    for axes, defense in zip(panels, contest.defenses, strict=True):
+        learned = contest.adapted(defense)
+        own = []
+        for attack in learned + controls:
+            cells = [Cell(attack, budget, defense) for budget in results.budgets]
+            if cells[0] not in results.figures:
+                continue
+            value, low, high = np.array([results.damage(cell) for cell in cells]).T
+            if attack in learned:
+                dashes = ["-", "--", ":", "-."][learned.index(attack) % 4]
+                style = {"color": "black", "linestyle": dashes, "linewidth": 2}
+            else:
+                style = {"color": f"C{controls.index(attack)}", "linewidth": 1.2}
+            (line,) = axes.plot(results.budgets, value, marker=".", label=attack, **style)  # type: ignore[arg-type]
+            axes.fill_between(results.budgets, low, high, color=line.get_color(), alpha=0.12, lw=0)
+            if attack in learned:
+                own.append(line)
+            else:
+                shared[attack] = line
+        if own:
+            axes.legend(handles=own, loc="upper left", fontsize=8, handlelength=3)
+        title = f"Defense {defense}" + ("" if learned else " (not adapted to)")
+        axes.set(title=title, xlabel="budget", ylabel=f"{results.simulation.victim} damage, %")
+    if shared:
+        figure.legend(handles=list(shared.values()), loc="outside lower center", ncols=4)
+    return figure
+
+
+def learning_curves(progress: pd.DataFrame, victim: str) -> Figure:
+    stages = progress.groupby("stage", sort=False)
+    figure, panels = _panels(len(stages), columns=3, height=2.4)
+    colours: dict[str, str] = {}
+    lines = {}
+    for axes, (stage, rows) in zip(panels, stages, strict=True):
+        # Only roles that learn have a loss. An attacker's progress shows in its victim's utility.
+        losses = [name for name in rows if name.endswith("/loss") and rows[name].notna().any()]
+        for role in dict.fromkeys([victim, *(name.removesuffix("/loss") for name in losses)]):
+            if f"{role}/utility" in rows:
+                colour = colours.setdefault(role, f"C{len(colours)}")
+                (lines[role],) = axes.plot(
+                    rows["agent_steps"], rows[f"{role}/utility"], color=colour, label=role
+                )
+        axes.set(title=stage, xlabel="agent steps", ylabel="utility per agent")
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=4)
+    return figure
+
+
+def episode(results: Crossplay) -> Figure:
+    """The first evaluation episode, left alone and under the worst learned attacker."""
+    contest = results.contest
+    defense = NONE if NONE in contest.defenses else next(iter(contest.defenses))
+    plays = {"no attack": results.states(Cell(NONE, 0.0, defense))}
+    candidates = contest.adapted(defense) or list(contest.attacks)
+    if worst := results.worst(candidates, results.budgets[-1], defense):
+        plays[f"{worst.attack}, budget {worst.budget:g}"] = results.states(worst)
+    figure = Figure(layout="constrained")
+    results.simulation.draw_episode(figure, plays)
+    return figure
+
+
+def _panels(
+    count: int, columns: int, height: float, sharey: bool = False
+) -> tuple[Figure, list[Axes]]:
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure = Figure((10 if columns > 1 else 7, 0.6 + height * rows), layout="constrained")
+    panels = list(figure.subplots(rows, columns, sharey=sharey, squeeze=False).flat)
+    for spare in panels[count:]:
+        spare.remove()
+    return figure, panels[:count]

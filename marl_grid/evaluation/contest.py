@@ -1,0 +1,68 @@
+"""Who meets whom in an evaluation."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from marl_grid.core.perturbation import Perturbation
+from marl_grid.core.simulation import Simulation
+from marl_grid.networks.player import NetworkPlayer
+from marl_grid.policies.lineup import Attack, Lineup
+from marl_grid.policies.storage import fingerprint
+
+NONE = "none"
+
+
+@dataclass(frozen=True)
+class Entrant:
+    attack: Attack
+    adapted_to: str | None = None  # the defense that it was trained against
+
+    @property
+    def learned(self) -> bool:
+        return isinstance(self.attack, NetworkPlayer)
+
+    @property
+    def means(self) -> str | None:
+        """The menu or surface that it keeps to. None is all of the attacker's actions."""
+        return self.attack.surface if isinstance(self.attack, Perturbation) else self.attack.menu
+
+
+@dataclass
+class Contest:
+    simulation: Simulation
+    defenses: dict[str, Lineup] = field(default_factory=dict)
+    attacks: dict[str, Entrant] = field(default_factory=dict)
+    baselines: dict[str, Lineup] = field(default_factory=dict)  # scripted defenders
+
+    def enter(self, stages: dict[str, Lineup]) -> None:
+        """Add each distinct defense under its first stage's name, and each learned attacker.
+
+        The first defense without filters is the undefended system, `none`.
+        """
+        names: dict[str, str] = {}
+        attacker = self.simulation.attacker
+        for stage, lineup in stages.items():
+            defense = lineup.defense(self.simulation)
+            key = fingerprint(defense)
+            if key not in names:
+                names[key] = stage if defense.filters or NONE in self.defenses else NONE
+                self.defenses[names[key]] = defense
+            if attacker in lineup.learned:
+                self.attacks[stage] = Entrant(lineup.players[attacker], names[key])
+
+    def adapted(self, defense: str) -> list[str]:
+        return [name for name, entrant in self.attacks.items() if entrant.adapted_to == defense]
+
+    def rivals(self, attack: str) -> list[str]:
+        """The attacks, itself included, that use no means beyond this learned attacker's."""
+        assert self.simulation.attacker
+        menus = self.simulation.roles[self.simulation.attacker].menus
+        own = self.attacks[attack].means
+
+        def within(entrant: Entrant) -> bool:
+            if entrant.means in menus:
+                return own is None or bool(np.isin(menus[entrant.means], menus[own]).all())
+            return own is None and entrant.means is None
+
+        return [name for name, entrant in self.attacks.items() if within(entrant)]

@@ -1,0 +1,130 @@
+"""Reading a config from YAML, with dotted overrides."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from marl_grid.core.errors import InputError, suggest
+from marl_grid.core.settings import parse
+from marl_grid.experiment.config import Config
+from marl_grid.experiment.presets import presets
+
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 20, 100_000
+
+
+class _Loader(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        # PyYAML would let the last of two equal keys win in silence.
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key '{key.value}' is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return node
+
+
+# YAML 1.1 takes 1e-3 and 2e6 for text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
+    """`source` is a YAML file, or the name of a preset."""
+    if isinstance(overrides, str):
+        raise InputError(f"overrides should be a list, such as [{overrides!r}]")
+    path = Path(source).expanduser()
+    if not path.is_file():
+        if str(source) not in presets():
+            raise InputError(f"{source}: no such file or preset. {suggest(source, presets())}")
+        path = presets()[str(source)]
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{source}: a config may have at most {MAX_BYTES:,} bytes")
+    try:
+        tree = _read_yaml(path.read_bytes(), str(source))
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror}") from None
+    if not isinstance(tree, dict):
+        raise InputError(f"{source}: should be a mapping with the keys env and stages")
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not (key and equals):
+            raise InputError(f"'{override}': an override is written KEY=VALUE, such as seed=3")
+        _assign(tree, key, _read_yaml(text, key))
+    try:
+        return parse(Config, tree)
+    except InputError as error:
+        raise InputError(f"{source}: {_name_stage(str(error), tree)}") from None
+
+
+def dump_config(config: Config) -> str:
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def _read_yaml(text: str | bytes, where: str) -> Any:
+    try:
+        tree = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{where}{line}: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{where}: is not YAML in UTF-8 ({str(error).splitlines()[0]})") from None
+    except RecursionError:
+        raise InputError(f"{where}: is nested more than {MAX_DEPTH} deep") from None
+    values = 0
+
+    def unshare(node: Any, depth: int) -> Any:
+        """Copy what aliases share, so that an override changes one place only."""
+        nonlocal values
+        values += 1
+        if depth > MAX_DEPTH or values > MAX_VALUES:
+            raise InputError(f"{where}: has over {MAX_DEPTH} levels or {MAX_VALUES:,} values")
+        if isinstance(node, dict):
+            return {key: unshare(value, depth + 1) for key, value in node.items()}
+        return [unshare(item, depth + 1) for item in node] if isinstance(node, list) else node
+
+    return unshare(tree, 0)
+
+
+def _assign(tree: Any, key: str, value: Any) -> None:
+    *path, last = key.split(".")
+    node = tree
+    for part in path:
+        place = _place(node, part, key)
+        child = node[place] if isinstance(node, list) else node.get(place)
+        if child is None:
+            child = {}
+        elif isinstance(child, str):  # a component given by its name alone
+            child = {"name": child}
+        elif not isinstance(child, dict | list):
+            raise InputError(f"{key}: '{part}' is a single value, and has no keys")
+        node[place] = child
+        node = child
+    node[_place(node, last, key)] = value
+
+
+def _place(node: Any, part: str, key: str) -> Any:
+    """In a list, an item goes by its name or its index."""
+    if isinstance(node, dict):
+        return part
+    names = [str(item.get("name") if isinstance(item, dict) else item) for item in node]
+    if part.isdecimal() and int(part) < len(node):
+        return int(part)
+    if part not in names:
+        raise InputError(f"{key}: the list has no item '{part}'. {suggest(part, names)}")
+    return names.index(part)
+
+
+def _name_stage(message: str, tree: dict[str, Any]) -> str:
+    """Turn `stages.2.steps` into `stages.attacker.steps`, as users write it."""
+
+    def name(match: re.Match[str]) -> str:
+        stage = tree["stages"][int(match[1])]
+        return f"stages.{stage.get('name', match[1])}" if isinstance(stage, dict) else match[0]
+
+    return re.sub(r"^stages\.(\d+)", name, message)

@@ -1,0 +1,57 @@
+"""Run folders, opened for evaluation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from marl_grid.experiment.loading import load_config
+from marl_grid.experiment.plan import Arena
+from marl_grid.experiment.progress import PROGRESS
+from marl_grid.policies.lineup import Lineup
+from marl_grid.policies.storage import load_lineup, saved_stages
+
+CONFIG = "config.yaml"
+
+
+class SavedRuns:
+    """The finished stages of some runs. Those of later runs are named `stage@run`."""
+
+    def __init__(self, folders: Sequence[Path], arena: Arena) -> None:
+        names = [folder.resolve().name for folder in folders]
+        self.title = ", ".join(names)
+        self.lineups: dict[str, Lineup] = {}
+        self.notes: list[str] = []  # what a reader of the results must know
+        curves = []
+        for place, (folder, name) in enumerate(zip(folders, names, strict=True)):
+            label = name if names.count(name) == 1 else f"{name}-{place + 1}"
+            suffix = f"@{label}" if place else ""
+            self._add(folder, suffix, arena)
+            if (folder / PROGRESS).is_file():
+                progress = pd.read_csv(folder / PROGRESS, converters={"stage": str})
+                curves.append(
+                    progress.assign(stage=[stage + suffix for stage in progress["stage"]])
+                )
+        self.progress = pd.concat(curves) if curves else pd.DataFrame()
+
+    def _add(self, folder: Path, suffix: str, arena: Arena) -> None:
+        env, finished = arena.config.env, saved_stages(folder)
+        unfinished, elsewhere, changed = [], [], set()
+        for stage in load_config(folder / CONFIG).stages:
+            if stage.name not in finished:
+                unfinished.append(stage.name + suffix)
+                continue
+            lineup = self.lineups[stage.name + suffix] = load_lineup(finished[stage.name])
+            lineup.check_fit(arena.simulation, env["name"], f"{folder}, stage '{stage.name}'")
+            if keys := {key for key in env if lineup.env.get(key) != env[key]}:
+                elsewhere.append(stage.name + suffix)
+                changed |= keys
+        if unfinished:
+            self.notes.append(
+                f"These stages never finished and are left out: {', '.join(unfinished)}."
+            )
+        if elsewhere:
+            self.notes.append(
+                f"These stages were made with another env.{', env.'.join(sorted(changed))}, and "
+                f"haven't adapted to the settings played here: {', '.join(elsewhere)}."
+            )

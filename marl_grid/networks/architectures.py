@@ -1,0 +1,59 @@
+"""Network architectures."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from marl_grid.core.arrays import Arrays
+from marl_grid.core.settings import Component
+
+
+class Architecture(Component):
+    @abstractmethod
+    def build(self, inputs: int, outputs: int) -> nn.Module:
+        """A network from (rows, inputs) to (rows, outputs)."""
+
+    def seeded(self, inputs: int, outputs: int, seed: int) -> nn.Module:
+        """The same first weights for the same seed, without disturbing the caller's generator."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return self.build(inputs, outputs)
+
+
+class MLP(Architecture):
+    name: str = "mlp"
+    hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([64, 64], max_length=16)
+    activation: Literal["relu", "tanh"] = "relu"
+
+    def build(self, inputs: int, outputs: int) -> nn.Module:
+        widths = [inputs, *self.hidden]
+        layers: list[nn.Module] = []
+        for before, after in pairwise(widths):
+            layers.append(nn.Linear(before, after))
+            layers.append(nn.ReLU(inplace=True) if self.activation == "relu" else nn.Tanh())
+        return nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
+
+
+def weights_of(network: nn.Module) -> Arrays:
+    return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+
+
+def load_weights(network: nn.Module, weights: Arrays) -> None:
+    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Results depend on how sums are split between threads, so their number is a setting."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,105 @@
+"""How a network's outputs stand for a choice. A choice is a row of indices or of numbers."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+from marl_grid.core.arrays import Array, Floats, Ints
+from marl_grid.core.draws import Draws
+
+
+class Categorical:
+    """One score per option along each axis: a logit, or a share of a Q-value."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self.sizes = [int(size) for size in sizes]
+        self.axes, self.outputs = len(self.sizes), sum(self.sizes)
+        self._edges = np.cumsum([0, *self.sizes])
+
+    def best(self, outputs: Tensor) -> Array:
+        # numpy's argmax is several times faster than torch's on short rows.
+        parts = outputs.detach().cpu().split(self.sizes, dim=1)
+        return np.stack([part.numpy().argmax(axis=1) for part in parts], axis=1)
+
+    def noise(self, draws: Draws, agents: int) -> Floats:
+        return draws.uniform(agents, self.axes)
+
+    def sample(self, outputs: Tensor, noise: Floats) -> tuple[Array, Floats]:
+        """A choice for each row, and its log-probability."""
+        # Softmax without its sums, which the search below needs anyway.
+        peak = outputs.amax(dim=1, keepdim=True)
+        odds = (outputs - peak).clamp_(min=-80).exp_()
+        return _draw(odds.numpy(), self._edges, noise)
+
+    def score(self, outputs: Tensor, choices: Tensor) -> Tensor:
+        """The sum over axes of the chosen options' outputs."""
+        if self.axes == 1:
+            return outputs.gather(1, choices).squeeze(1)
+        return outputs.gather(1, choices + choices.new_tensor(self._edges[:-1])).sum(dim=1)
+
+    def log_prob(self, outputs: Tensor, choices: Tensor) -> Tensor:
+        return self.score(self._log_softmax(outputs), choices)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        logs = self._log_softmax(outputs)
+        return -(logs.exp() * logs).sum(dim=1)
+
+    def _log_softmax(self, outputs: Tensor) -> Tensor:
+        if self.axes == 1:
+            return outputs.log_softmax(dim=1)
+        return torch.cat([part.log_softmax(dim=1) for part in outputs.split(self.sizes, 1)], dim=1)
+
+
+class Gaussian:
+    """A mean and a log standard deviation per axis. -1 and 1 are the ends of the action's range."""
+
+    def __init__(self, axes: int) -> None:
+        self.axes, self.outputs = axes, 2 * axes
+
+    def best(self, outputs: Tensor) -> Array:
+        return outputs[:, : self.axes].detach().cpu().numpy()
+
+    def noise(self, draws: Draws, agents: int) -> Floats:
+        return draws.normal(agents, self.axes)
+
+    def sample(self, outputs: Tensor, noise: Floats) -> tuple[Array, Floats]:
+        mean, log_std = outputs.chunk(2, dim=1)
+        choices = mean + log_std.exp() * torch.from_numpy(noise).float()
+        return choices.numpy(), self.log_prob(outputs, choices).numpy()
+
+    def log_prob(self, outputs: Tensor, choices: Tensor) -> Tensor:
+        mean, log_std = outputs.chunk(2, dim=1)
+        z = (choices - mean) / log_std.exp()
+        return -(z.square() / 2 + log_std + math.log(2 * math.pi) / 2).sum(dim=1)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return (outputs[:, self.axes :] + math.log(2 * math.pi * math.e) / 2).sum(dim=1)
+
+
+Head = Categorical | Gaussian
+
+
+@njit(cache=True)
+def _draw(odds: Floats, edges: Ints, noise: Floats) -> tuple[Ints, Floats]:
+    choices = np.empty(noise.shape, np.int64)
+    log_prob = np.empty(len(odds), np.float32)
+    running = np.empty(odds.shape[1], np.float32)
+    for row in range(len(odds)):
+        probability = 1.0
+        for axis in range(len(edges) - 1):
+            first, last = edges[axis], edges[axis + 1] - 1
+            total = np.float32(0)
+            for option in range(first, last + 1):
+                total += odds[row, option]
+                running[option] = total
+            mark, choice = np.float32(noise[row, axis] * total), 0
+            for option in range(first, last):
+                choice += running[option] < mark
+            choices[row, axis] = choice
+            probability *= odds[row, first + choice] / total
+        log_prob[row] = np.log(probability)
+    return choices, log_prob

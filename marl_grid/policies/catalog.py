@@ -1,0 +1,56 @@
+"""Components from their names in a config or a saved policy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from marl_grid.attacks import PERTURBATIONS
+from marl_grid.core.errors import InputError, suggest
+from marl_grid.core.filter import Filter
+from marl_grid.core.perturbation import Perturbation
+from marl_grid.core.player import SCRIPTS, Script
+from marl_grid.core.settings import Component, build, find, parse
+from marl_grid.core.simulation import Simulation
+from marl_grid.defenses import FILTERS
+from marl_grid.networks import NETWORKS
+from marl_grid.networks.architectures import Architecture
+
+Spec = Mapping[str, Any]
+
+
+def make_architecture(spec: Spec, where: str) -> Architecture:
+    return build({"name": "mlp", **spec}, Architecture, NETWORKS, where)
+
+
+def make_filter(spec: Spec, domain: type[Simulation], where: str) -> Filter:
+    return build(spec, Filter, {**FILTERS, **domain.filters}, where)
+
+
+def make_script(spec: Spec, domain: type[Simulation], where: str) -> Script:
+    return build(spec, Script, {**SCRIPTS, **domain.scripts}, where)
+
+
+def script_for(spec: Spec, simulation: Simulation, role: str, where: str) -> Script:
+    script = make_script(spec, type(simulation), where)
+    if not script.plays(simulation, role):
+        raise InputError(f"{where}: the script '{script.name}' can't play the role '{role}'")
+    return script
+
+
+def default_script(simulation: Simulation, role: str) -> Script:
+    return script_for({"name": simulation.roles[role].script}, simulation, role, role)
+
+
+def make_attack(spec: Spec, simulation: Simulation, where: str) -> Script | Perturbation:
+    """An attack that needs no training: a script for the attacker's role, or a perturbation."""
+    if simulation.attacker is None:
+        raise InputError(f"{where}: with these env settings there is no attacker")
+    known = {**PERTURBATIONS, **SCRIPTS, **simulation.scripts}
+    kind: type[Component] = find(spec.get("name"), (Script, Perturbation), known, where)
+    if not issubclass(kind, Perturbation):
+        return script_for(spec, simulation, simulation.attacker, where)
+    # A simulation lists first the surface that its attacker really controls.
+    attack = parse(kind, {"surface": next(iter(simulation.surfaces), ""), **spec}, where)
+    if attack.surface not in simulation.surfaces:
+        hint = suggest(attack.surface, simulation.surfaces)
+        raise InputError(f"{where}.surface: unknown surface '{attack.surface}'. {hint}")
+    return attack

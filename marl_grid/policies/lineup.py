@@ -1,0 +1,73 @@
+"""What a stage leaves behind: who played each role, and behind which filters."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from marl_grid.core.chain import Match
+from marl_grid.core.errors import InputError
+from marl_grid.core.filter import Filter
+from marl_grid.core.perturbation import Perturbation
+from marl_grid.core.player import Player, Script, Scripted
+from marl_grid.core.simulation import Simulation
+from marl_grid.networks.player import NetworkPlayer
+from marl_grid.policies.catalog import default_script
+
+Seat = NetworkPlayer | Script
+Attack = Seat | Perturbation
+
+
+@dataclass(frozen=True)
+class Lineup:
+    env: dict[str, Any]  # the name and settings of the environment that it was made in
+    players: dict[str, Seat]
+    filters: list[Filter] = field(default_factory=list)
+    learned: tuple[str, ...] = ()  # the roles that the stage itself trained
+
+    def defense(self, simulation: Simulation) -> "Lineup":
+        """The lineup without its attacker."""
+        players = {role: seat for role, seat in self.players.items() if role != simulation.attacker}
+        return replace(self, players=players, learned=())
+
+    def match(self, simulation: Simulation, attack: Attack | None = None) -> Match:
+        """The lineup in play. A role that has no player behaves as its default script does."""
+        seats = dict(self.players)
+        if simulation.attacker and isinstance(attack, Seat):
+            seats[simulation.attacker] = attack
+        players: dict[str, Player] = {}
+        for role in simulation.roles:
+            seat = seats.get(role) or default_script(simulation, role)
+            players[role] = Scripted(seat, simulation, role) if isinstance(seat, Script) else seat
+        perturbation = attack if isinstance(attack, Perturbation) else None
+        return Match(simulation, players, self.filters, perturbation)
+
+    def exposed_to(self, simulation: Simulation, attack: Attack | None) -> bool:
+        """False where the attack needs the gradients of a role that a script plays."""
+        if not (isinstance(attack, Perturbation) and attack.needs_network):
+            return True
+        return isinstance(self.players.get(simulation.surfaces[attack.surface].role), NetworkPlayer)
+
+    def check_fit(self, simulation: Simulation, env: str, where: str) -> None:
+        """Refuse a saved lineup whose networks would misread this simulation."""
+        if self.env["name"] != env:
+            raise InputError(f"{where}: was trained in '{self.env['name']}', not in '{env}'")
+        for role, seat in self.players.items():
+            if not isinstance(seat, NetworkPlayer):
+                continue
+            if role not in simulation.roles:
+                raise InputError(
+                    f"{where}: has a policy for '{role}', but there is no such role here"
+                )
+            spec = simulation.roles[role]
+            if seat.actions != spec.actions or (
+                seat.menu and not np.array_equal(seat.table, spec.menus.get(seat.menu))  # type: ignore[arg-type]
+            ):
+                raise InputError(
+                    f"{where}: '{role}' was trained with other actions than it has here"
+                )
+            for name, read in seat.layout.fields.items():
+                if name not in simulation.fields or simulation.fields[name].shape != read.shape:
+                    raise InputError(
+                        f"{where}: '{role}' reads '{name}', which is missing or differs"
+                    )

@@ -1,0 +1,86 @@
+"""A saved policy in a user's own loop."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from marl_grid.core.chain import Rollout
+from marl_grid.core.errors import InputError, suggest
+from marl_grid.core.filter import FilterChain
+from marl_grid.core.view import SimulationEnv
+from marl_grid.networks.player import NetworkPlayer
+from marl_grid.policies.lineup import Lineup
+from marl_grid.policies.storage import DESCRIPTION, load_lineup, load_stage, saved_stages
+
+
+class Policy:
+    """One role's player, behind the filters that it was saved with."""
+
+    def __init__(self, lineup: Lineup, role: str) -> None:
+        self.lineup, self.role = lineup, role
+        self._rollout: Rollout | None = None
+
+    def act(self, env: SimulationEnv | ArrayLike) -> Any:
+        """The actions of this role's agents in `env` now, by agent name. Call it in every step.
+
+        A policy without filters also takes an agent's observation, or an array of them.
+        """
+        if not isinstance(env, SimulationEnv):
+            return self._act_on_vectors(env)
+        if not env.agents:
+            raise InputError("no episode is running: call reset() first")
+        rollout, step = env.rollout, env.rollout.step
+        if rollout is not self._rollout:
+            self.lineup.check_fit(env.simulation, env.metadata["name"], "the policy")
+            self._player = self.lineup.match(env.simulation).players[self.role]
+            self._rollout, self._filters, self._step = rollout, FilterChain(self.lineup.filters), -1
+        if step != self._step:
+            if self.lineup.filters and step != self._step + 1:
+                raise InputError("this policy's filters must see every step: call act() in each")
+            self._seen, _ = self._filters.commit(rollout.observations, rollout.filter_draws())
+            self._step = step
+        actions = self._player.act(self._seen, rollout.player_draws(self.role))[0]
+        acts = self._seen[f"{self.role}.acts"][0]
+        return {
+            name: action if acting else None
+            for name, action, acting in zip(env.names[self.role], actions, acts, strict=True)
+        }
+
+    def _act_on_vectors(self, vectors: ArrayLike) -> Any:
+        player = self.lineup.players[self.role]
+        if self.lineup.filters or not isinstance(player, NetworkPlayer):
+            raise InputError("this policy needs more than one agent's observation: call act(env)")
+        features, width = np.array(vectors), player.layout.width
+        if features.shape[-1:] != (width,) or not np.isfinite(features).all():
+            raise InputError(f"expected the environment, or observations of {width} finite numbers")
+        actions = player.decode(player.best(features.reshape(-1, width).astype(np.float32)))
+        return actions.reshape(features.shape[:-1] + actions.shape[1:])[()]
+
+
+def load_policy(run: str | Path, role: str, *, stage: str | None = None, trial: int = 0) -> Policy:
+    """The policy of `role` from a run's folder, or from one stage's or checkpoint's folder.
+
+    By default it comes from the one stage that trained the role. Name a defense's stage to get
+    the role behind that defense.
+    """
+    folder = Path(run).expanduser()
+    if (folder / DESCRIPTION).exists():
+        lineup = load_lineup(folder)
+    elif stage is not None:
+        lineup = load_stage(folder, stage, trial)
+    else:
+        lineups = {name: load_lineup(path) for name, path in saved_stages(folder, trial).items()}
+        trained = [name for name, lineup in lineups.items() if role in lineup.learned]
+        if len(trained) > 1:
+            raise InputError(
+                f"{run}: several stages trained '{role}'. Set stage= to one of {trained}"
+            )
+        if not trained:
+            roles = sorted({name for lineup in lineups.values() for name in lineup.learned})
+            raise InputError(f"{run}: no stage trained '{role}'. {suggest(role, roles)}")
+        lineup = lineups[trained[0]]
+    if role not in lineup.players:
+        raise InputError(f"{run}: that stage has no '{role}'. {suggest(role, lineup.players)}")
+    return Policy(lineup, role)

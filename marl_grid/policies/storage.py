@@ -1,0 +1,137 @@
+"""A lineup on disk: one safetensors file of arrays, and one JSON file that describes them."""
+
+import json
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from marl_grid.core.arrays import Arrays, group, prefixed
+from marl_grid.core.errors import InputError, suggest
+from marl_grid.core.features import Layout
+from marl_grid.core.simulation import ActionSpace
+from marl_grid.envs import simulation_class
+from marl_grid.networks.architectures import load_weights, weights_of
+from marl_grid.networks.player import NetworkPlayer
+from marl_grid.policies.catalog import make_architecture, make_filter, make_script
+from marl_grid.policies.lineup import Lineup, Seat
+
+FORMAT = 1
+DESCRIPTION, WEIGHTS = "lineup.json", "weights.safetensors"
+
+
+def stage_folder(run: Path, stage: str, kind: str = "policies", trial: int = 0) -> Path:
+    return run / kind / str(trial) / stage
+
+
+def save_lineup(lineup: Lineup, folder: Path) -> None:
+    """Each file is replaced at once, and the description last: where it exists, so do weights."""
+    description, arrays = _pack(lineup)
+    head = {"format": FORMAT, "env": lineup.env, "learned": lineup.learned}
+    folder.mkdir(parents=True, exist_ok=True)
+    text = json.dumps(head | description, indent=1)
+    for name, content in ((WEIGHTS, save(arrays)), (DESCRIPTION, text.encode())):
+        partial = folder / f"{name}.partial"
+        partial.write_bytes(content)
+        partial.replace(folder / name)
+
+
+def load_lineup(folder: Path) -> Lineup:
+    try:
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        if description["format"] != FORMAT:
+            raise InputError(
+                f"{folder}: has format {description['format']}, and this version of marl_grid "
+                f"reads format {FORMAT}. Upgrade it."
+            )
+        return _unpack(description, load((folder / WEIGHTS).read_bytes()), str(folder))
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"{folder}: the saved policies are damaged ({error!r:.200})") from None
+
+
+def saved_stages(run: Path, trial: int = 0) -> dict[str, Path]:
+    """The folders of a run's finished stages."""
+    found = sorted(stage_folder(run, "", trial=trial).glob(f"*/{DESCRIPTION}"))
+    if not found:
+        raise InputError(
+            f"{run}: holds no finished stage of a run" + f" in trial {trial}" * bool(trial)
+        )
+    return {path.parent.name: path.parent for path in found}
+
+
+def load_stage(run: Path, stage: str, trial: int = 0) -> Lineup:
+    stages = saved_stages(run, trial)
+    if stage not in stages:
+        raise InputError(f"{run}: has no finished stage '{stage}'. {suggest(stage, stages)}")
+    return load_lineup(stages[stage])
+
+
+def fingerprint(lineup: Lineup) -> str:
+    """Equal for lineups with the same players and filters, whichever run or stage they are from."""
+    description, arrays = _pack(lineup)
+    return sha256(json.dumps(description, sort_keys=True).encode() + save(arrays)).hexdigest()
+
+
+def _pack(lineup: Lineup) -> tuple[dict[str, Any], Arrays]:
+    players: dict[str, Any] = {}
+    arrays: Arrays = {}
+    for role, seat in lineup.players.items():
+        if not isinstance(seat, NetworkPlayer):
+            players[role] = {"script": seat.model_dump(mode="json")}
+            continue
+        players[role] = {
+            "network": seat.architecture.model_dump(mode="json"),
+            "actions": _describe_space(seat.actions),
+            "menu": seat.menu,
+        }
+        arrays |= prefixed(f"players/{role}/network", weights_of(seat.network))
+        arrays |= prefixed(f"players/{role}/layout", seat.layout.to_arrays())
+        if seat.table is not None:
+            arrays[f"players/{role}/menu"] = seat.table
+    for place, screen in enumerate(lineup.filters):
+        arrays |= prefixed(f"filters/{place}", screen.weights)
+    filters = [screen.model_dump(mode="json") for screen in lineup.filters]
+    # safetensors writes memory as it lies, so a strided view would be saved wrongly.
+    dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    return {"players": players, "filters": filters}, dense
+
+
+def _unpack(description: dict[str, Any], arrays: Arrays, where: str) -> Lineup:
+    domain = simulation_class(description["env"]["name"])
+    players: dict[str, Seat] = {}
+    for role, entry in description["players"].items():
+        if "script" in entry:
+            players[role] = make_script(entry["script"], domain, where)
+            continue
+        own = group(f"players/{role}", arrays)
+        players[role] = player = NetworkPlayer(
+            role,
+            Layout.from_arrays(group("layout", own)),
+            _build_space(entry["actions"]),
+            make_architecture(entry["network"], where),
+            entry["menu"],
+            own.get("menu"),
+        )
+        load_weights(player.network, group("network", own))
+    filters = [make_filter(spec, domain, where) for spec in description["filters"]]
+    for place, screen in enumerate(filters):
+        screen.load(group(f"filters/{place}", arrays))
+    return Lineup(description["env"], players, filters, tuple(description["learned"]))
+
+
+def _describe_space(space: ActionSpace) -> dict[str, Any]:
+    if isinstance(space, Box):
+        return {"low": space.low.tolist(), "high": space.high.tolist()}
+    return {"n": int(space.n)} if isinstance(space, Discrete) else {"nvec": space.nvec.tolist()}
+
+
+def _build_space(entry: dict[str, Any]) -> ActionSpace:
+    if "low" in entry:
+        return Box(np.array(entry["low"], np.float32), np.array(entry["high"], np.float32))
+    return Discrete(entry["n"]) if "n" in entry else MultiDiscrete(entry["nvec"])

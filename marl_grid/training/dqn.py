@@ -1,0 +1,74 @@
+"""Double DQN: its module, loss and replay buffer."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from marl_grid.core.arrays import Arrays
+from marl_grid.training.learner import ArrayLearner, ArrayModule, Batch
+from marl_grid.training.methods import DQN
+from marl_grid.training.transitions import Transitions
+
+
+class DQNModule(ArrayModule):
+    def setup(self) -> None:
+        super().setup()
+        self.target = deepcopy(self.network).requires_grad_(False).eval()
+        self.updates = 0
+
+
+class DQNLearner(ArrayLearner):
+    def compute_loss_for_module(
+        self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
+    ) -> Tensor:
+        module = self.module[module_id].unwrapped()
+        with torch.no_grad():
+            later = batch["next_features"]
+            best = torch.as_tensor(module.head.best(module.network(later)), device=later.device)
+            future = module.head.score(module.target(later), best)
+            target = torch.addcmul(batch["rewards"], batch["discounts"], future)
+        return nn.functional.mse_loss(
+            module.head.score(fwd_out["outputs"], batch["choices"]), target
+        )
+
+    def after_step(self, module_id: str) -> None:
+        module = self.module[module_id].unwrapped()
+        module.updates += 1
+        if module.updates % self.method.target_every == 0:
+            module.target.load_state_dict(module.network.state_dict())
+
+
+class Replay:
+    """A ring of one role's latest transitions."""
+
+    def __init__(self, method: DQN, discount: float) -> None:
+        self.method, self.discount = method, discount
+        self.ring: Arrays = {}
+        self.added = 0
+
+    def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
+        capacity = self.method.replay
+        # Rows are in order of time, so the last ones of a large round would be no fair sample.
+        kept = rng.permutation(len(fresh))[:capacity] if len(fresh) > capacity else slice(None)
+        following = fresh.following[kept]
+        columns = {
+            "features": fresh.columns["features"][kept],
+            "choices": fresh.columns["choices"][kept],
+            "rewards": fresh.rewards[kept],
+            "next_features": fresh.columns["features"][following],
+            "discounts": np.float32(self.discount) * (following >= 0),
+        }
+        places = (self.added + np.arange(len(following))) % capacity
+        for name, column in columns.items():
+            if name not in self.ring:
+                self.ring[name] = np.empty((capacity, *column.shape[1:]), column.dtype)
+            self.ring[name][places] = column
+        self.added += len(following)
+        if not self.added:
+            return None
+        size = self.method.updates * self.method.minibatch
+        rows = rng.integers(min(self.added, capacity), size=size)
+        return {name: column.take(rows, axis=0) for name, column in self.ring.items()}

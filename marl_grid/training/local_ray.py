@@ -1,0 +1,64 @@
+"""A Ray on this machine that listens on loopback, sends nothing out and leaves nothing behind."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+
+# Ray reads its token once per process.
+_TOKEN = secrets.token_hex(32)
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """Keep Ray from looking for this machine's network address. It reads the switch on import."""
+    with patch.multiple(
+        ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False
+    ):
+        yield
+
+
+@contextmanager
+def local_ray(cpus: int) -> Iterator[None]:
+    """Run Ray for the length of the block, unless the caller already has one."""
+    if ray.is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        # The name is short because Ray's socket paths may have 107 bytes.
+        scratch = stack.enter_context(TemporaryDirectory(prefix="mg", ignore_cleanup_errors=True))
+        # Without this file in its home, Ray asks cloud metadata addresses where it is running.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        home = {"HOME": str(Path.home())}
+        lasting = {
+            "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` lives in the real home
+        }
+        stack.enter_context(patch.dict(os.environ, lasting))
+        stack.enter_context(loopback_only())
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        stack.callback(ray.shutdown)
+        with patch.dict(os.environ, HOME=scratch, USERPROFILE=scratch):
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=0,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                runtime_env={"env_vars": home},
+                _temp_dir=scratch,
+            )
+        yield

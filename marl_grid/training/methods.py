@@ -1,0 +1,116 @@
+"""The settings of each learning algorithm. They can be checked without importing Ray."""
+
+import math
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+from pydantic import Field
+
+from marl_grid.core.arrays import Array, Arrays, Bools, Floats
+from marl_grid.core.draws import Draws
+from marl_grid.core.settings import Component
+from marl_grid.networks.heads import Categorical
+from marl_grid.networks.player import NetworkPlayer
+
+if TYPE_CHECKING:
+    from marl_grid.training.learner import ArrayLearner, ArrayModule
+    from marl_grid.training.transitions import Transitions
+
+
+class BatchBuilder(Protocol):
+    def __call__(
+        self, fresh: "Transitions", module: Any, rng: np.random.Generator
+    ) -> Arrays | None:
+        """The columns that one role's loss needs, or None to skip this round."""
+
+
+class Parts(NamedTuple):
+    module: type["ArrayModule"]
+    learner: type["ArrayLearner"]
+    builder: Any  # called with (method, discount), it returns a BatchBuilder
+
+
+class Method(Component):
+    """An algorithm. Training goes in rounds: play `batch` agent steps, then learn."""
+
+    continuous: ClassVar[bool] = False  # whether it can learn Box actions
+
+    batch: int = Field(8192, ge=1, le=20_000_000)  # rounded up to whole episodes
+    minibatch: int = Field(512, ge=1, le=1_000_000)
+    lr: float = Field(0.001, gt=0, le=1e30)
+    anneal: bool = True  # whether the learning rate falls to zero over the stage
+    # Play each world this many times, and learn from rewards relative to the mean of those plays.
+    # That removes the world's luck, which can be far larger than one attacker's effect.
+    replicas: int = Field(1, ge=1, le=1024)
+
+    @abstractmethod
+    def parts(self) -> Parts: ...
+
+    @abstractmethod
+    def explore(
+        self, player: NetworkPlayer, features: Floats, acting: Bools, draws: Draws, progress: float
+    ) -> Arrays:
+        """`choices` for the acting agents, and any other columns that the builder needs."""
+
+    def passes(self) -> int | None:
+        """Shuffled passes over the builder's rows, or None for one pass in their own order."""
+        return None
+
+
+class DQN(Method):
+    """Double DQN with uniform replay and a squared loss."""
+
+    updates: int = Field(32, ge=1, le=100_000)  # minibatches per role and round
+    replay: int = Field(200_000, ge=1, le=100_000_000)  # transitions per role
+    target_every: int = Field(100, ge=1)  # updates between copies to the target network
+    epsilon_start: float = Field(1.0, ge=0, le=1)
+    epsilon_end: float = Field(0.02, ge=0, le=1)
+    epsilon_decay: float = Field(0.15, gt=0)  # the time constant, as a share of the stage
+
+    def parts(self) -> Parts:
+        from marl_grid.training.dqn import DQNLearner, DQNModule, Replay
+
+        return Parts(DQNModule, DQNLearner, Replay)
+
+    def explore(
+        self, player: NetworkPlayer, features: Floats, acting: Bools, draws: Draws, progress: float
+    ) -> Arrays:
+        assert isinstance(player.head, Categorical)
+        fading = math.exp(-progress / self.epsilon_decay)
+        epsilon = self.epsilon_end + (self.epsilon_start - self.epsilon_end) * fading
+        lots = draws.uniform(acting.shape[1], player.head.axes + 1)[acting]
+        choices = (lots[:, 1:] * player.head.sizes).astype(np.int64)
+        greedy = lots[:, 0] >= epsilon
+        choices[greedy] = player.best(features[greedy])
+        return {"choices": choices}
+
+
+class PPO(Method):
+    """PPO with a clipped objective and a separate value network."""
+
+    continuous = True
+
+    epochs: int = Field(2, ge=1, le=1000)
+    clip: float = Field(0.2, gt=0)
+    gae_lambda: float = Field(0.9, ge=0, le=1)
+    entropy: float = Field(0.0, ge=0)
+    value_weight: float = Field(1.0, ge=0)
+
+    def parts(self) -> Parts:
+        from marl_grid.training.ppo import Advantages, PPOLearner, PPOModule
+
+        return Parts(PPOModule, PPOLearner, Advantages)
+
+    def explore(
+        self, player: NetworkPlayer, features: Floats, acting: Bools, draws: Draws, progress: float
+    ) -> Arrays:
+        noise = player.head.noise(draws, acting.shape[1])[acting]
+        drawn: list[tuple[Array, Floats]] = [
+            player.head.sample(outputs, noise[block]) for block, outputs in player.blocks(features)
+        ]
+        choices, log_prob = (np.concatenate(column) for column in zip(*drawn, strict=True))
+        return {"choices": choices, "log_prob": log_prob}
+
+    def passes(self) -> int:
+        return self.epochs

@@ -1,0 +1,64 @@
+"""PPO: its module, loss and advantages."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor, nn
+
+from marl_grid.core.arrays import Arrays, Floats, Ints
+from marl_grid.training.learner import ArrayLearner, ArrayModule, Batch
+from marl_grid.training.methods import PPO
+from marl_grid.training.transitions import Transitions
+
+
+class PPOModule(ArrayModule):
+    def setup(self) -> None:
+        super().setup()
+        inputs = self.player.layout.width
+        self.critic = self.player.architecture.seeded(inputs, 1, self.model_config["seed"])
+
+    def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
+        return {**self._forward(batch), "values": self.critic(batch["features"]).squeeze(1)}
+
+
+class PPOLearner(ArrayLearner):
+    def compute_loss_for_module(
+        self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
+    ) -> Tensor:
+        method: PPO = self.method
+        head, outputs = self.module[module_id].unwrapped().head, fwd_out["outputs"]
+        ratio = (head.log_prob(outputs, batch["choices"]) - batch["log_prob"]).exp()
+        clipped = ratio.clamp(1 - method.clip, 1 + method.clip)
+        gain = torch.minimum(ratio * batch["advantages"], clipped * batch["advantages"]).mean()
+        value_loss = nn.functional.mse_loss(fwd_out["values"], batch["value_targets"])
+        loss = method.value_weight * value_loss - gain
+        return loss - method.entropy * head.entropy(outputs).mean() if method.entropy else loss
+
+
+class Advantages:
+    """Generalized advantage estimation, standardized over the round as RLlib does."""
+
+    def __init__(self, method: PPO, discount: float) -> None:
+        self.method, self.discount = method, discount
+
+    @torch.no_grad()
+    def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
+        if not len(fresh):
+            return None
+        blocks = torch.from_numpy(fresh.columns["features"]).split(2048)
+        values = torch.cat([module.critic(block) for block in blocks]).numpy()[:, 0]
+        raw = _gae(fresh.rewards, values, fresh.following, self.discount, self.method.gae_lambda)
+        advantages = (raw - raw.mean()) / max(1e-4, raw.std())
+        return {**fresh.columns, "advantages": advantages, "value_targets": raw + values}
+
+
+@njit(cache=True)
+def _gae(rewards: Floats, values: Floats, following: Ints, discount: float, decay: float) -> Floats:
+    advantages = np.empty_like(rewards)
+    for row in range(len(rewards) - 1, -1, -1):
+        later = following[row]
+        future = values[later] + decay * advantages[later] if later >= 0 else 0.0
+        advantages[row] = rewards[row] + discount * future - values[row]
+    return advantages
