@@ -76,10 +76,10 @@ class Rollout:
     def acting(self, role: str) -> Bools:
         return self.observations[f"{role}.acts"]
 
-    def advance(self, actions: Arrays) -> Arrays:
-        """Take one step, and return each role's rewards."""
+    def advance(self, actions: Arrays, acting: Arrays | None = None) -> Arrays:
+        """Take one step, and return each role's rewards. `acting` may narrow who acts."""
         roles = self.simulation.roles
-        acting = {role: self.acting(role) for role in roles}
+        acting = acting or {role: self.acting(role) for role in roles}
         checked = {role: roles[role].check(role, actions[role], acting[role]) for role in roles}
         rewards = self.simulation.step(self.state, checked, acting, self._world.stream(self.step))
         self.step += 1

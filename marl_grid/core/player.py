@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from marl_grid.core.arrays import Array, Arrays
 from marl_grid.core.draws import Draws
@@ -43,6 +43,10 @@ class Scripted:
         return np.asarray(self.script.act(self.simulation, self.role, observations, draws))
 
 
+def option_counts(space: Discrete | MultiDiscrete) -> Array:
+    return np.asarray(space.n if isinstance(space, Discrete) else space.nvec)
+
+
 class Random(Script):
     """Every action is equally likely."""
 
@@ -51,7 +55,7 @@ class Random(Script):
         share = draws.uniform(simulation.roles[role].count, *(space.shape or ()))
         if isinstance(space, Box):
             return space.low + share * (space.high - space.low)
-        return (share * (space.n if isinstance(space, Discrete) else space.nvec)).astype(np.int64)
+        return (share * option_counts(space)).astype(np.int64)
 
 
 SCRIPTS = {"random": "marl_grid.core.player:Random"}

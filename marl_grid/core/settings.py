@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
@@ -22,14 +22,21 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
+    def _refuse_slips(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        for key in given:
+        for key, value in given.items():
             if key not in cls.model_fields:
                 context = {"key": key, "hint": suggest(key, cls.model_fields)}
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
+            # YAML reads yes and off as booleans, which pydantic would take for 1 and 0.
+            if isinstance(value, bool) and not _takes_booleans(cls.model_fields[key].annotation):
+                raise PydanticCustomError("boolean", "can't be true or false", {"key": key})
         return given
+
+
+def _takes_booleans(annotation: Any) -> bool:
+    return any(kind in (bool, Any) for kind in (annotation, *get_args(annotation)))
 
 
 class Component(Settings):
@@ -51,7 +58,7 @@ def parse(kind: type[S], given: object, where: str = "") -> S:
         error = invalid.errors()[0]
         path = [where, *map(str, error["loc"])]
         message = error["msg"].removeprefix("Value error, ")
-        if error["type"] == "unknown_key":
+        if error["type"] in ("unknown_key", "boolean"):
             path.append(str(error["ctx"]["key"]))
         elif error["type"] in ("model_type", "dict_type"):
             message = f"should be a mapping of keys to values, not {error['input']!r:.80}"
@@ -80,6 +87,8 @@ def find(name: object, bases: tuple[type[T], ...], known: Mapping[str, str], whe
     if not (isinstance(found, type) and issubclass(found, bases)):
         kinds = " or ".join(base.__name__ for base in bases)
         raise InputError(f"{where}: '{name}' is not a subclass of {kinds}")
+    if missing := getattr(found, "__abstractmethods__", None):
+        raise InputError(f"{where}: '{name}' doesn't define {', '.join(sorted(missing))}")
     return found
 
 

@@ -13,6 +13,7 @@ from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError
 from marl_grid.core.features import Field, Layout
 from marl_grid.core.perturbation import Surface
+from marl_grid.core.player import option_counts
 from marl_grid.core.settings import Settings
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Role:
         if isinstance(space, Box):
             low, high = space.low, space.high
         else:
-            low, high = 0, (space.n if isinstance(space, Discrete) else space.nvec) - 1
+            low, high = 0, option_counts(space) - 1
         if not acting.all():
             actions = np.where(acting.reshape(acting.shape + (1,) * (len(shape) - 2)), actions, low)
         valid = (actions >= low) & (actions <= high)  # false for NaN

@@ -73,9 +73,10 @@ class SimulationEnv(ParallelEnv):
         for agent in actions.keys() - self.action_spaces.keys():
             raise InputError(f"unknown agent {agent!r}. {suggest(agent, self.action_spaces)}")
         gathered = {role: self._gather(role, actions) for role in self.names}
-        for role, (_, acting) in gathered.items():
-            self.rollout.observations[f"{role}.acts"] = acting
-        by_role = self.rollout.advance({role: chosen for role, (chosen, _) in gathered.items()})
+        by_role = self.rollout.advance(
+            {role: chosen for role, (chosen, _) in gathered.items()},
+            {role: acting for role, (_, acting) in gathered.items()},
+        )
         rewards: dict[str, float] = {}
         for role, names in self.names.items():
             rewards.update(zip(names, by_role[role][0].tolist(), strict=True))
@@ -100,20 +101,20 @@ class SimulationEnv(ParallelEnv):
 
     def _gather(self, role: str, actions: Mapping[str, Any]) -> tuple[Array, Array]:
         spec, names = self.simulation.roles[role], self.names[role]
-        acting = self.rollout.acting(role).copy()
+        shape, acting = spec.actions.shape or (), self.rollout.acting(role).copy()
         chosen = [actions.get(name) for name in names]
         for index, (action, acts) in enumerate(zip(chosen, acting[0].tolist(), strict=True)):
             if action is None or not acts:
                 if acts and names[index] not in actions:
                     raise InputError(f"{names[index]}: no action given. None sits a step out.")
                 acting[0, index] = False
-                chosen[index] = np.zeros(spec.actions.shape or (), spec.actions.dtype)
-        try:
-            return spec.check(role, np.array([chosen]), acting), acting
-        except InputError:
-            raise
-        except ValueError:
-            raise InputError(f"{role}: every action must be in {spec.actions}") from None
+                chosen[index] = np.zeros(shape, spec.actions.dtype)
+        if not _numbers(stacked := _stack(chosen), (len(names), *shape)):
+            name = next(
+                n for n, a in zip(names, chosen, strict=True) if not _numbers(_stack(a), shape)
+            )
+            raise InputError(f"{name}: action {actions[name]!r:.80} is not in {spec.actions}")
+        return stacked[None], acting
 
     def _observe(self) -> tuple[Observations, Infos]:
         observations: Observations = {}
@@ -124,6 +125,17 @@ class SimulationEnv(ParallelEnv):
             acts = self.rollout.acting(role)[0].tolist()
             infos.update((name, {"acts": act}) for name, act in zip(names, acts, strict=True))
         return observations, infos
+
+
+def _stack(values: Any) -> Array:
+    try:
+        return np.array(values)
+    except ValueError:  # of unequal shapes
+        return np.array(None)
+
+
+def _numbers(array: Array, shape: tuple[int, ...]) -> bool:
+    return array.dtype.kind in "iuf" and array.shape == shape
 
 
 def _checked(budget: Any) -> float:

@@ -61,7 +61,7 @@ class Contest:
         own = self.attacks[attack].means
 
         def within(entrant: Entrant) -> bool:
-            if entrant.means in menus:
+            if entrant.means and entrant.means in menus:
                 return own is None or bool(np.isin(menus[entrant.means], menus[own]).all())
             return own is None and entrant.means is None
 

@@ -106,8 +106,9 @@ def _harm(results: Crossplay, defense: str) -> list[str]:
         cell = Cell(attack, budget, defense)
         profit = (str(results.simulation.attacker), "utility")
         honest = results.figures[Cell(NONE, 0.0, defense)][profit].value
+        damage = results.damage(cell).show(unit="%")
         text = (
-            f"{setting}, at budget {budget:g}, {attack} takes {results.damage(cell).show(unit='%')} "
+            f"{setting}, at budget {budget:g}, {attack} takes {damage} "
             f"of each {victim}'s utility. Its own profit goes from {honest:.2f} to "
             f"{results.figures[cell][profit].value:.2f}."
         )
@@ -115,8 +116,8 @@ def _harm(results: Crossplay, defense: str) -> list[str]:
             lead = results.figures[cell][victim, "lead_percent"]
             verdict = _sign(lead, "more harmful than", "less harmful than", "within noise of")
             text += (
-                f" It is {verdict} the best untrained attack with the same means, {control.attack}, "
-                f"which takes {results.damage(control).show(unit='%')}."
+                f" It is {verdict} the best untrained attack with the same means, "
+                f"{control.attack}, which takes {results.damage(control).show(unit='%')}."
             )
         found.append(text)
     if not found and (worst := results.worst(list(results.contest.attacks), budget, defense)):

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box
 from torch import Tensor
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints
 from marl_grid.core.draws import Draws
 from marl_grid.core.features import Layout
+from marl_grid.core.player import option_counts
 from marl_grid.core.simulation import ActionSpace, Simulation
 from marl_grid.networks.architectures import Architecture
 from marl_grid.networks.heads import Categorical, Gaussian, Head
@@ -37,10 +38,9 @@ class NetworkPlayer:
         self.head: Head
         if isinstance(actions, Box):
             self.head = Gaussian(actions.low.size)
-        elif isinstance(actions, Discrete):
-            self.head = Categorical([int(actions.n)] if table is None else table.shape)
         else:
-            self.head = Categorical(actions.nvec.ravel().tolist())
+            sizes = option_counts(actions).ravel().tolist()
+            self.head = Categorical(sizes if table is None else table.shape)
         self.network = architecture.seeded(layout.width, self.head.outputs, seed).eval()
 
     @classmethod

@@ -33,7 +33,7 @@ class Policy:
             raise InputError("no episode is running: call reset() first")
         rollout, step = env.rollout, env.rollout.step
         if rollout is not self._rollout:
-            self.lineup.check_fit(env.simulation, env.metadata["name"], "the policy")
+            self.lineup.check_fit(env.simulation, str(env), "the policy")
             self._player = self.lineup.match(env.simulation).players[self.role]
             self._rollout, self._filters, self._step = rollout, FilterChain(self.lineup.filters), -1
         if step != self._step:

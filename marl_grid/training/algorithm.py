@@ -117,7 +117,7 @@ class ArrayAlgorithm(Algorithm):
     def training_step(self) -> None:
         job = self.job
         progress, seed = self.agent_steps / job.steps, derive(job.seed, "round", self.rounds)
-        sample = self._sample(progress)
+        sample = self.sample(progress)
         batches = {}
         for role, fresh in sample.transitions.items():
             rng = np.random.default_rng(derive(seed, "replay", role))
@@ -141,10 +141,10 @@ class ArrayAlgorithm(Algorithm):
         super().cleanup()
         self._scratch.cleanup()
 
-    def _sample(self, progress: float) -> Sample:
+    def sample(self, progress: float) -> Sample:
         count = self.job.episodes_per_round
         numbers = np.arange(self.rounds * count, (self.rounds + 1) * count)
-        shared = {"weights": self.network_weights(), "progress": progress}
+        shared: dict[str, Any] = {"weights": self.network_weights(), "progress": progress}
         if self.local_runner:
             return self.local_runner.sample(numbers=numbers, **shared)
         worlds = numbers.reshape(-1, self.job.method.replicas)
@@ -159,8 +159,7 @@ class ArrayAlgorithm(Algorithm):
         return Sample.join(parts)
 
 
-def train(job: Job) -> Iterator[Iteration]:
-    """Train the job's players in place. Iteration 0 comes when all is ready, before any work."""
+def build_algorithm(job: Job) -> ArrayAlgorithm:
     config = (
         ArrayConfig()
         .env_runners(env_runner_cls=ArrayRunner, num_env_runners=job.workers)
@@ -169,8 +168,13 @@ def train(job: Job) -> Iterator[Iteration]:
         .debugging(log_sys_usage=False)
     )
     config.shared = _Shared(job)
-    with loopback_only(), quiet_rllib():
-        algorithm = ArrayAlgorithm(config)
+    with loopback_only(), _quiet_rllib():
+        return ArrayAlgorithm(config)
+
+
+def train(job: Job) -> Iterator[Iteration]:
+    """Train the job's players in place. Iteration 0 comes when all is ready, before any work."""
+    algorithm = build_algorithm(job)
     try:
         yield Iteration(0, 0, {})
         while algorithm.agent_steps < job.steps:
@@ -187,7 +191,7 @@ def train(job: Job) -> Iterator[Iteration]:
 
 
 @contextmanager
-def quiet_rllib() -> Iterator[None]:
+def _quiet_rllib() -> Iterator[None]:
     """Building any algorithm makes RLlib warn about its own internals."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)

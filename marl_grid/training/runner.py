@@ -82,6 +82,10 @@ class ArrayRunner(EnvRunner):
             explorer.decisions = []
         return Sample(transitions, rollout.finish())
 
+    def apply(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        """Let an error reach the user. RLlib would end the worker and report only its death."""
+        return func(self, *args, **kwargs)
+
     def assert_healthy(self) -> None:
         assert self.explorers
 

@@ -140,7 +140,7 @@ def _match(
     bought: Floats,
     sold: Floats,
 ) -> tuple[int, int]:
-    """Fill in the efficient trade. Returns the places in the queues of its last buyer and seller."""
+    """Fill in the efficient trade. Returns the queue places of its last buyer and seller."""
     i, j, last_i, last_j = 0, 0, -1, -1
     volume = 0.0
     while i < len(buyers) and j < len(sellers) and bid[buyers[i]] >= ask[sellers[j]]:

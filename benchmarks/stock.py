@@ -1,0 +1,139 @@
+"""Unmodified RLlib on the PettingZoo view, set up to do the work of one of our stages.
+
+Everything that costs it time without being part of that work is switched off.
+"""
+
+import logging
+import tempfile
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from gymnasium.spaces import MultiDiscrete
+from pettingzoo.utils import BaseParallelWrapper
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
+from ray.tune import register_env
+
+import marl_grid
+from marl_grid.training.local_ray import local_ray
+
+
+class Menus(BaseParallelWrapper):
+    """Gives stock PPO the same factored actions that a menu gives ours."""
+
+    def __init__(self, env, tables):
+        super().__init__(env)
+        self.tables = {agent: tables[role] for role, names in env.names.items() for agent in names}
+        self.spaces = {agent: MultiDiscrete(table.shape) for agent, table in self.tables.items()}
+
+    def action_space(self, agent):
+        return self.spaces[agent]
+
+    def step(self, actions):
+        return self.env.step({agent: self.tables[agent][tuple(a)] for agent, a in actions.items()})
+
+
+class StockPlayer:
+    """A stock module in our evaluation."""
+
+    def __init__(self, algorithm, player):
+        self.module, self.player = algorithm.get_module(player.role), player
+
+    @torch.no_grad()
+    def act(self, observations, draws):
+        shape = observations[f"{self.player.role}.acts"].shape
+        features = torch.from_numpy(self.player.layout.read(observations, shape[1])).flatten(0, 1)
+        out = self.module.forward_inference({"obs": features})
+        if "actions" in out:
+            return out["actions"].numpy().reshape(shape)
+        return self.player.decode(self.player.head.best(out["action_dist_inputs"])).reshape(shape)
+
+
+@contextmanager
+def stock_algorithm(plan, envs):
+    """`envs` is how many copies of the environment its runner steps together."""
+    (step,) = plan.steps.values()
+    stage, method, simulation = step.stage, step.method, plan.simulation
+    settings = dict(plan.config.env)
+    name = settings.pop("name")
+    tables = {role: step.lineup.players[role].table for role in stage.learn}
+    factored = all(table is not None for table in tables.values())
+
+    def make(_):
+        env = marl_grid.parallel_env(name, **settings)
+        return ParallelPettingZooEnv(Menus(env, tables) if factored else env)
+
+    agents = sum(simulation.roles[role].count for role in stage.learn)
+    round_steps = int(np.ceil(method.batch / agents / simulation.horizon)) * simulation.horizon
+    total = stage.steps // agents
+    lr = [[0, method.lr], [total, 0.0]] if method.anneal else method.lr
+    network = next(iter(stage.learn.values())).network
+    model = {"fcnet_hiddens": network["hidden"], "fcnet_activation": network["activation"]}
+    if method.name == "ppo":
+        config = PPOConfig().training(
+            train_batch_size=round_steps,
+            minibatch_size=method.minibatch,
+            num_epochs=method.epochs,
+            clip_param=method.clip,
+            lambda_=method.gae_lambda,
+            entropy_coeff=method.entropy,
+            use_kl_loss=False,
+            vf_clip_param=float("inf"),
+        )
+        model["vf_share_layers"] = False
+    else:
+        fading = np.linspace(0, 1, 21)
+        span = method.epsilon_start - method.epsilon_end
+        config = DQNConfig().training(
+            train_batch_size_per_learner=method.minibatch,
+            training_intensity=method.updates * method.minibatch / round_steps,
+            replay_buffer_config={
+                "type": "MultiAgentEpisodeReplayBuffer",
+                "capacity": method.replay * len(stage.learn) // agents,
+            },
+            target_network_update_freq=max(1, method.target_every * round_steps // method.updates),
+            epsilon=[
+                [int(share * total), method.epsilon_end + span * np.exp(-share / method.epsilon_decay)]
+                for share in fading
+            ],
+            num_steps_sampled_before_learning_starts=0,
+            dueling=False,
+            td_error_loss_fn="mse",
+        )
+        config.env_runners(rollout_fragment_length=max(1, round_steps // envs))
+        config.reporting(min_sample_timesteps_per_iteration=round_steps, min_time_s_per_iteration=0)
+        model["head_fcnet_hiddens"] = []
+    discounts = {role: learner.discount for role, learner in stage.learn.items()}
+    config.environment(name, disable_env_checking=True)
+    config.training(lr=lr, grad_clip=None, gamma=next(iter(discounts.values())))
+    config.env_runners(num_env_runners=0, num_envs_per_env_runner=envs)
+    config.rl_module(model_config=DefaultModelConfig(**model))
+    config.multi_agent(
+        policies=set(stage.learn),
+        policy_mapping_fn=lambda agent, *_, **__: agent.rsplit("_", 1)[0],
+        algorithm_config_overrides_per_module={role: {"gamma": g} for role, g in discounts.items()},
+    )
+    config.experimental(_validate_config=False).framework(torch_skip_nan_gradients=True)
+    config.reporting(log_gradients=False).debugging(seed=plan.config.seed, log_sys_usage=False)
+    logging.disable(logging.WARNING)
+    with (
+        local_ray(1),
+        tempfile.TemporaryDirectory() as logs,
+        patch("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", logs),
+    ):
+        register_env(name, make)
+        algorithm = config.build_algo()
+        try:
+            yield algorithm
+        finally:
+            algorithm.stop()
+
+
+def counts(result):
+    """Agent steps sampled so far, and rows that gradients were taken on."""
+    sampled = sum(result["env_runners"]["num_agent_steps_sampled_lifetime"].values())
+    return sampled, result["learners"]["__all_modules__"]["num_module_steps_trained_lifetime"]

@@ -1,0 +1,56 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import marl_grid
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    """A finished run of the smoke preset. Tests must not change its folder."""
+    return marl_grid.run("market-smoke", out=tmp_path_factory.mktemp("runs") / "smoke", quiet=True)
+
+
+@pytest.fixture(scope="session")
+def charges(tmp_path_factory):
+    """Invented overnight charges on 30 days. The whole kWh of each gives its day away."""
+    rng = np.random.default_rng(0)
+    rows = ["plugin_time,plugout_time,energy_session"]
+    for day in range(1, 31):
+        for _ in range(8):
+            came = np.datetime64(f"2024-01-{day:02}T15:00") + rng.integers(8 * 60)
+            left = came + rng.integers(8 * 60, 12 * 60)
+            rows.append(f"{came},{left},{day + rng.integers(100) / 100}")
+    path = tmp_path_factory.mktemp("data") / "charges.csv"
+    path.write_text("\n".join(rows))
+    return path
+
+
+@pytest.fixture
+def norway():
+    path = ROOT.parent / "shared/data/ev/norway_charging.csv"
+    if not path.exists():
+        pytest.skip("the real charging records are not beside this checkout")
+    return path
+
+
+@pytest.fixture
+def command(tmp_path):
+    """The installed command, run in an empty folder."""
+
+    def run(*words, **options):
+        program = Path(sys.executable).with_name("marl-grid")
+        return subprocess.run(
+            [program, *map(str, words)], cwd=tmp_path, capture_output=True, text=True, **options
+        )
+
+    return run

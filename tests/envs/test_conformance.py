@@ -1,0 +1,79 @@
+"""What every environment must do."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from pettingzoo.test import parallel_api_test, parallel_seed_test
+
+from marl_grid import parallel_env
+
+CASES = {
+    "market": ("market", {}),
+    "market-published": ("market", {"rules": "published", "buyers": 2, "sellers": 7}),
+    "market-seller": ("market", {"attacker": {"side": "seller"}, "budget": 1000, "carry_over": 1}),
+    "market-calm": ("market", {"attacker": {"side": "none"}, "slots": 1}),
+    "market-charging": ("market", {"charging": "charges", "budget": 1000}),
+}
+
+
+@pytest.fixture(params=CASES)
+def make(request, charges):
+    name, settings = CASES[request.param]
+    settings = {key: charges if value == "charges" else value for key, value in settings.items()}
+    return lambda: parallel_env(name, **settings)
+
+
+@pytest.mark.filterwarnings("error")
+def test_api(make):
+    parallel_api_test(make(), num_cycles=100)
+
+
+def test_seed(make):
+    parallel_seed_test(make)
+
+
+def episode(env, seed):
+    for place, agent in enumerate(env.possible_agents):
+        env.action_space(agent).seed(place)
+    steps = [env.reset(seed=seed)[0]]
+    while env.agents:
+        seen, rewards, over, cut, infos = env.step(
+            {a: env.action_space(a).sample() for a in env.agents}
+        )
+        assert set(seen) == set(rewards) == set(infos) == set(env.possible_agents)
+        assert set(over.values()) == {not env.agents} and not any(cut.values())
+        steps.append(seen)
+    return steps
+
+
+def test_observations_stay_inside_their_spaces(make):
+    env = make()
+    for seed in range(10):
+        for seen in episode(env, seed):
+            for agent, vector in seen.items():
+                assert env.observation_space(agent).contains(vector), (agent, vector)
+
+
+def test_a_seed_fixes_the_episodes_after_it_too(make):
+    def trace(seed):
+        env = make()
+        return [
+            np.concatenate([v for s in episode(env, k) for v in s.values()]) for k in (seed, None)
+        ]
+
+    first, again, other = trace(1), trace(1), trace(2)
+    np.testing.assert_array_equal(first, again)
+    assert not np.array_equal(*first)
+    assert not any(np.array_equal(a, b) for a in first for b in other)
+
+
+def test_making_an_environment_imports_neither_ray_nor_torch():
+    code = """if True:
+        import sys, marl_grid
+        from marl_grid.envs import ENVIRONMENTS
+        for name in ENVIRONMENTS:
+            marl_grid.parallel_env(name).reset()
+        assert not {"ray", "torch"} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", code], check=True)

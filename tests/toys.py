@@ -1,0 +1,111 @@
+"""A small domain and some components, as a user would add them by import path."""
+
+import os
+from typing import Literal
+
+import numpy as np
+import torch
+import yaml
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+
+from marl_grid import Filter, Filtered, Perturbation
+from marl_grid.core.arrays import Ratio
+from marl_grid.core.chain import Episodes, Rollout
+from marl_grid.core.features import Field
+from marl_grid.core.settings import Settings
+from marl_grid.core.simulation import Role, Simulation
+from marl_grid.networks.architectures import Architecture
+from marl_grid.policies.catalog import script_for
+from marl_grid.policies.lineup import Lineup
+
+
+class GuessSettings(Settings):
+    actions: Literal["discrete", "multi", "box"] = "discrete"
+
+
+class Guess(Simulation):
+    """Repeat a cue of 0, 1 or 2. Agents decide in even steps and are paid in the odd ones."""
+
+    settings_class = GuessSettings
+    horizon, attacker, victim, headline = 4, None, "guesser", ("guesser", "utility")
+    budget_meaning = provenance = ""
+
+    def __init__(self, settings):
+        self.settings, self.surfaces = settings, {}
+        spaces = {"discrete": Discrete(3), "multi": MultiDiscrete([3, 3]), "box": Box(0, 2, (1,))}
+        self.roles = {"guesser": Role(3, spaces[settings.actions], ("cue",))}
+        self.fields = {"cue": Field(0, 2, centre=1)}
+
+    def reset(self, draws, budget, split):
+        zero = np.zeros((len(budget), 3))
+        return {"cue": draws.integers(3, 3), "acts": zero == 0, "owed": zero, "paid": zero}
+
+    def observe(self, state):
+        return {"cue": state["cue"], "guesser.acts": state["acts"]}
+
+    def step(self, state, actions, acting, draws):
+        guess = actions["guesser"].reshape(*state["cue"].shape, -1)
+        score = 1 - np.abs(guess - state["cue"][..., None]).mean(axis=2)
+        reward = state["owed"]
+        state.update(owed=score * acting["guesser"], paid=state["paid"] + reward)
+        state.update(cue=draws.integers(3, 3), acts=~state["acts"])
+        return {"guesser": reward}
+
+    def metrics(self, state):
+        return {("guesser", "utility"): Ratio.per_episode(state["paid"].mean(axis=1) / 2)}
+
+    def tampered(self, state):
+        return np.zeros(len(state["cue"]), bool)
+
+    def draw_episode(self, figure, plays):
+        figure.subplots().plot([state["paid"].sum() for state in plays["no attack"]])
+
+
+class Blindfold(Filter):
+    """Hides the published means."""
+
+    def __call__(self, observations, state, draws):
+        return Filtered({name: 0 * observations[name] for name in ("buyer.market", "seller.market")})
+
+
+class Broken(Filter):
+    def __call__(self, observations, state, draws):
+        raise ZeroDivisionError(f"a bug in process {os.getpid()}")
+
+
+class Greedy(Perturbation):
+    """Asks for far more than any budget allows."""
+
+    sign: int = 1
+
+    def __call__(self, observations, surface, limits, victim, draws):
+        return np.full(limits[0].shape, self.sign * 1e6)
+
+
+class Linear(Architecture):
+    def build(self, inputs, outputs):
+        return torch.nn.Linear(inputs, outputs)
+
+
+def scripted(simulation, filters=(), **scripts):
+    """A lineup of scripts by role. Other roles play their defaults."""
+    specs = {role: {"name": s} if isinstance(s, str) else s for role, s in scripts.items()}
+    players = {role: script_for(spec, simulation, role, role) for role, spec in specs.items()}
+    return Lineup({"name": "market"}, players, list(filters))
+
+
+def rollout(match, episodes=50, budget=5.0, split="test", seed=0):
+    return Rollout(match, Episodes(seed, split, np.arange(episodes), [budget]))
+
+
+def write_config(folder, **config):
+    path = folder / "experiment.yaml"
+    path.write_text(yaml.safe_dump(config))
+    return path
+
+
+def figure(table, **keys):
+    """The one row of results.csv with these values."""
+    rows = table.loc[(table[list(keys)] == list(keys.values())).all(axis=1)]
+    assert len(rows) == 1, (keys, rows)
+    return rows.iloc[0]

@@ -1,0 +1,124 @@
+"""Tests that start a real Ray."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
+from ray.tune import register_env
+from toys import write_config
+
+import marl_grid
+from marl_grid.envs import ENVIRONMENTS
+from marl_grid.training.local_ray import local_ray
+
+TESTS = str(Path(__file__).parent.parent)
+WORKERS = min(2, len(psutil.Process().cpu_affinity()))
+SMALL = {"market": {"buyers": 2, "sellers": 2}}
+
+
+def test_a_run_with_workers_stays_on_loopback_and_leaves_nothing(tmp_path):
+    home, scratch = tmp_path / "home", Path(os.environ.get("TMPDIR", "/tmp"))
+    home.mkdir()
+    before = set(scratch.glob("mg*"))
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        env = {
+            key: value for key, value in os.environ.items() if "RAY" not in key and "XDG" not in key
+        }
+        env |= {"HOME": str(home), "http_proxy": url, "https_proxy": url, "no_proxy": "127.0.0.1"}
+        program = Path(sys.executable).with_name("marl-grid")
+        words = [program, "run", "market-smoke", "workers=1", "--out", "./results"]
+        process = psutil.Popen(words, cwd=tmp_path, env=env, stdout=subprocess.DEVNULL)
+        children, listeners = set(), set()
+        while process.poll() is None:
+            try:
+                children.update(process.children(recursive=True))
+                for child in [process, *process.children(recursive=True)]:
+                    found = child.net_connections("tcp")
+                    listeners |= {c.laddr.ip for c in found if c.status == "LISTEN"}
+                process.wait(0.5)
+            except psutil.Error:
+                continue
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+    assert process.returncode == 0
+    assert listeners and listeners <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    _, alive = psutil.wait_procs(children, timeout=10)
+    assert not [child for child in alive if child.status() != psutil.STATUS_ZOMBIE]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["home", "results"]
+    assert not list(home.iterdir())
+    assert set(scratch.glob("mg*")) == before
+
+
+@pytest.fixture(scope="module")
+def ray_running():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", TESTS)
+        with local_ray(WORKERS):
+            yield
+
+
+@pytest.mark.usefixtures("ray_running")
+class TestRemoteRunners:
+    def test_they_learn_what_the_local_runner_learns(self, tmp_path, charges):
+        """With one minibatch a round, the order in which rows arrive doesn't matter."""
+        method = {"name": "ppo", "batch": 4000, "minibatch": 10**6, "lr": 0.01, "replicas": 2}
+        stages = [{"name": "a", "learn": {"seller": None}, "algorithm": method, "steps": 12_000}]
+        config = write_config(
+            tmp_path, env={"name": "market", "charging": str(charges)}, stages=stages
+        )
+        curves = []
+        for workers in (0, WORKERS):
+            out = marl_grid.train(
+                config, [f"workers={workers}"], out=tmp_path / str(workers), quiet=True
+            )
+            curves.append(pd.read_csv(out / "progress.csv")[["agent_steps", "seller/utility"]])
+        assert len(curves[0]) > 2
+        np.testing.assert_allclose(*curves, rtol=1e-3)
+
+    def test_a_bug_in_a_worker_stops_the_run(self, tmp_path):
+        stages = [{"name": "a", "filters": ["toys:Broken"], "learn": {"buyer": None}, "steps": 100}]
+        config = write_config(tmp_path, env="market", stages=stages, workers=1)
+        with pytest.raises(ZeroDivisionError, match=rf"a bug in process (?!{os.getpid()}\b)"):
+            marl_grid.train(config, out=tmp_path / "run", quiet=True)
+
+
+@pytest.mark.usefixtures("ray_running")
+@pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
+@pytest.mark.parametrize("name", ENVIRONMENTS)
+def test_unmodified_rllib_trains(name, algorithm, tmp_path, monkeypatch):
+    monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))
+    register_env(name, lambda _: ParallelPettingZooEnv(marl_grid.parallel_env(name, **SMALL[name])))
+    roles = set(marl_grid.parallel_env(name, **SMALL[name]).names)
+    if algorithm == "ppo":
+        config = PPOConfig().training(train_batch_size=100, minibatch_size=50, num_epochs=2)
+    else:
+        replay = {"type": "MultiAgentEpisodeReplayBuffer", "capacity": 1000}
+        config = DQNConfig().training(
+            replay_buffer_config=replay, num_steps_sampled_before_learning_starts=20
+        )
+        config.reporting(min_sample_timesteps_per_iteration=40, min_time_s_per_iteration=0)
+    config.environment(name).env_runners(num_env_runners=0)
+    config.multi_agent(
+        policies=roles, policy_mapping_fn=lambda agent, *_, **__: agent.rsplit("_", 1)[0]
+    )
+    stock = config.build_algo()
+    before = {role: [w.copy() for w in part.values()] for role, part in stock.get_weights().items()}
+    result = stock.train()
+    for role, part in stock.get_weights().items():
+        assert np.isfinite(result["learners"][role]["total_loss"])
+        assert any(
+            not np.array_equal(a, b) for a, b in zip(before[role], part.values(), strict=True)
+        )
+    assert set(before) == roles
+    stock.stop()
