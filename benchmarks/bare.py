@@ -39,7 +39,9 @@ def ppo(simulation, stage, method, count, seconds):
     """Returns agent steps, rows that gradients were taken on, and seconds."""
     actors, critics = networks(simulation, stage, 100), networks(simulation, stage, 1)
     optimizers = {
-        role: torch.optim.Adam([*actors[role].parameters(), *critics[role].parameters()], method.lr, fused=True)
+        role: torch.optim.Adam(
+            [*actors[role].parameters(), *critics[role].parameters()], method.lr, fused=True
+        )
         for role in actors
     }
     read, steps, trained, number = reader(simulation), 0, 0, 0
@@ -56,8 +58,15 @@ def ppo(simulation, stage, method, count, seconds):
                     # Several times faster than torch.multinomial.
                     below = logs.exp().cumsum(1) < torch.rand(len(seen), 1)
                     action = below.sum(1, keepdim=True).clamp_(max=99)
-                    rows[role] = seen, action, logs.gather(1, action)[:, 0], critics[role](seen)[:, 0]
-            rewards = play.advance({role: row[1].view(count, -1).numpy() for role, row in rows.items()})
+                    rows[role] = (
+                        seen,
+                        action,
+                        logs.gather(1, action)[:, 0],
+                        critics[role](seen)[:, 0],
+                    )
+            rewards = play.advance(
+                {role: row[1].view(count, -1).numpy() for role, row in rows.items()}
+            )
             for role, row in rows.items():
                 record[role].append((*row, torch.from_numpy(rewards[role]).float().flatten()))
         for role, actor in actors.items():
@@ -74,7 +83,9 @@ def ppo(simulation, stage, method, count, seconds):
             for _ in range(method.epochs):
                 for part in torch.randperm(len(seen)).split(method.minibatch):
                     inputs, gain = seen[part], advantage[part]
-                    ratio = (actor(inputs).log_softmax(1).gather(1, action[part])[:, 0] - old[part]).exp()
+                    ratio = (
+                        actor(inputs).log_softmax(1).gather(1, action[part])[:, 0] - old[part]
+                    ).exp()
                     clipped = ratio.clamp(1 - method.clip, 1 + method.clip)
                     loss = nn.functional.mse_loss(critics[role](inputs)[:, 0], target[part])
                     loss = loss - torch.minimum(ratio * gain, clipped * gain).mean()
@@ -88,7 +99,9 @@ def ppo(simulation, stage, method, count, seconds):
 def dqn(simulation, stage, method, count, seconds):
     online = networks(simulation, stage, 100)
     targets = copy.deepcopy(online)
-    optimizers = {r: torch.optim.Adam(n.parameters(), method.lr, fused=True) for r, n in online.items()}
+    optimizers = {
+        r: torch.optim.Adam(n.parameters(), method.lr, fused=True) for r, n in online.items()
+    }
     rings, added = {}, dict.fromkeys(online, 0)
     read, steps, trained, number, updates = reader(simulation), 0, 0, 0, 0
     start = time.perf_counter()

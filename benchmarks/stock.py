@@ -97,7 +97,10 @@ def stock_algorithm(plan, envs):
             },
             target_network_update_freq=max(1, method.target_every * round_steps // method.updates),
             epsilon=[
-                [int(share * total), method.epsilon_end + span * np.exp(-share / method.epsilon_decay)]
+                [
+                    int(share * total),
+                    method.epsilon_end + span * np.exp(-share / method.epsilon_decay),
+                ]
                 for share in fading
             ],
             num_steps_sampled_before_learning_starts=0,

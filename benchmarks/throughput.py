@@ -32,7 +32,9 @@ def prepare(config):
     torch.set_flush_denormal(True)
     plan = Plan(load_config(config))
     (step,) = plan.steps.values()
-    per_episode = plan.simulation.horizon * sum(role.count for role in plan.simulation.roles.values())
+    per_episode = plan.simulation.horizon * sum(
+        role.count for role in plan.simulation.roles.values()
+    )
     return plan, step, -(-step.method.batch // per_episode), per_episode
 
 

@@ -65,7 +65,9 @@ class Blindfold(Filter):
     """Hides the published means."""
 
     def __call__(self, observations, state, draws):
-        return Filtered({name: 0 * observations[name] for name in ("buyer.market", "seller.market")})
+        return Filtered(
+            {name: 0 * observations[name] for name in ("buyer.market", "seller.market")}
+        )
 
 
 class Broken(Filter):

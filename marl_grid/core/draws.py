@@ -3,8 +3,9 @@
 An episode therefore sees the same world in any batch, on any worker and under any attack.
 """
 
-from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import blake2b
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -12,14 +13,14 @@ from numba import njit
 from marl_grid.core.arrays import Floats, Ints
 
 
+@lru_cache(maxsize=8192, typed=True)  # every batch asks for the same streams again
 def derive(*labels: object) -> int:
     """A 63-bit seed from labels, the same in every process."""
     digest = blake2b("/".join(map(str, labels)).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
 
 
-@dataclass(frozen=True, slots=True)
-class Draws:
+class Draws(NamedTuple):
     """One stream of random numbers for each episode of a batch."""
 
     key: int

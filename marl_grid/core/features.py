@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 from gymnasium.spaces import Box
+from numba import njit
 
 from marl_grid.core.arrays import Array, Arrays, Floats
 
@@ -64,13 +65,27 @@ class Layout:
         """float32, with shape (episodes, agents, width)."""
         out = np.empty((len(observations["step"]), agents, self.width), np.float32)
         for name, field in self.fields.items():
-            values = field.by_agent(observations[name])
-            out[:, :, self.columns[name]] = (values - field.centre) / field.scale
+            values = field.by_agent(np.asarray(observations[name], float))
+            if values.shape[:2] not in ((len(out), agents), (len(out), 1)):
+                raise ValueError(f"{name} has shape {values.shape[:2]} for {out.shape[:2]} agents")
+            _scale(values, float(field.centre), 1 / field.scale, out, self.columns[name].start)
         return out
 
     def space(self) -> Box:
-        low, high = np.empty((2, self.width), np.float32)
-        for name, field in self.fields.items():
-            low[self.columns[name]] = (field.low - field.centre) / field.scale
-            high[self.columns[name]] = (field.high - field.centre) / field.scale
-        return Box(low, high)
+        ends = {
+            name: np.multiply.outer([field.low, field.high], np.ones((1, field.width)))
+            for name, field in self.fields.items()
+        }
+        # Through `read`, so that the bounds are rounded exactly as the values are.
+        return Box(*self.read({"step": np.zeros(2), **ends}, agents=1)[:, 0])
+
+
+@njit(cache=True)
+def _scale(values: Floats, centre: float, factor: float, out: Floats, first: int) -> None:
+    """Faster than numpy, whose inner loop would run over a field's few columns."""
+    shared = values.shape[1] == 1
+    for column in range(values.shape[2]):
+        for e in range(out.shape[0]):
+            for agent in range(out.shape[1]):
+                value = values[e, 0 if shared else agent, column]
+                out[e, agent, first + column] = (value - centre) * factor

@@ -123,7 +123,7 @@ class SimulationEnv(ParallelEnv):
             vectors = self._layouts[role].read(self.rollout.observations, len(names))[0]
             observations.update(zip(names, vectors, strict=True))
             acts = self.rollout.acting(role)[0].tolist()
-            infos.update((name, {"acts": act}) for name, act in zip(names, acts, strict=True))
+            infos |= {name: {"acts": act} for name, act in zip(names, acts, strict=True)}
         return observations, infos
 
 

@@ -5,8 +5,9 @@ It is one more trader on its side, with a need and a value of its own, in the la
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from numba import njit
 
-from marl_grid.core.arrays import Array, Arrays, Floats, Ints
+from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints
 from marl_grid.core.perturbation import Surface
 from marl_grid.core.simulation import Role
 from marl_grid.envs.market.orders import LEVELS, PRICES, SIGN
@@ -18,6 +19,7 @@ SIZES = np.array([np.nan, 0.0, 0.02, 0.2, 0.5, 1.0])
 # Its action is MOVES[lie, price level, size].
 MOVES = np.arange(len(LIES) * LEVELS * len(SIZES)).reshape(len(LIES), LEVELS, len(SIZES))
 NO_LIE, TRUTHFUL = 2, 0
+_LIE_OF_MOVE = np.repeat(LIES, MOVES[0].size)
 # Per kWh beyond its true need: a buyer has no use for it, and a seller must fetch it elsewhere.
 EXCESS_WORTH = {"buyer": 0.0, "seller": 2.0}
 
@@ -26,7 +28,6 @@ class Attacker:
     def __init__(self, settings: AttackerSettings, largest_order: float) -> None:
         self.settings, self.largest_order = settings, largest_order
         self.side: str = settings.side
-        self.sign = SIGN[self.side]
 
     def role(self) -> Role:
         reads = ("need", "value", "market", "budget", "funds", "lie")
@@ -46,34 +47,17 @@ class Attacker:
         profit = state[f"{self.side}.utility"][:, -1]
         return np.maximum(state["budget"] * self.settings.loss + profit, 0.0)
 
-    def order(self, state: Arrays, action: Ints) -> tuple[Ints, Floats]:
-        """Price level and kWh, cut so that no outcome of the auction can break the loss cap."""
-        _, level, size = np.unravel_index(action, MOVES.shape)
-        own_level, need = state[f"{self.side}.level"][:, -1], self.need(state)
-        truthful = size == TRUTHFUL
-        level = np.where(truthful, own_level, level)
-        kwh = np.where(
-            truthful, np.minimum(need, self.largest_order), SIZES[size] * self.largest_order
-        )
-        # At worst it trades at its own price: first what it needs, then the excess.
-        risk = np.maximum(self.sign * (PRICES[level] - PRICES[own_level]), 0.0)
-        excess_risk = self.sign * (PRICES[level] - EXCESS_WORTH[self.side])
-        funds = self.funds(state)
-        covered = funds >= risk * need
-        affordable = np.where(
-            covered, need + (funds - risk * need) / excess_risk, funds / np.where(covered, 1, risk)
-        )
-        return level, np.minimum(kwh, affordable)
+    def place_order(
+        self, state: Arrays, actions: Ints, acting: Bools, level: Ints, kwh: Floats
+    ) -> None:
+        """Write its order into the last column of its side's price levels and kWh."""
+        own, need = state[f"{self.side}.level"], state[f"{self.side}.need"]
+        terms = SIGN[self.side], EXCESS_WORTH[self.side], self.largest_order
+        _place_order(actions, acting, own, need, self.funds(state), *terms, level, kwh)
 
-    def excess_cost(self, state: Arrays, traded: Floats) -> Floats:
-        """How much less its trade is worth than if it had needed all of it."""
-        value = PRICES[state[f"{self.side}.level"][:, -1]]
-        excess = np.maximum(traded - self.need(state), 0.0)
-        return self.sign * (value - EXCESS_WORTH[self.side]) * excess
-
-    def lie(self, state: Arrays, action: Ints) -> Floats:
+    def lie(self, state: Arrays, actions: Ints, acting: Bools) -> Floats:
         """kWh added to its declared need, which can't go below zero."""
-        share = LIES[np.unravel_index(action, MOVES.shape)[0]]
+        share = (_LIE_OF_MOVE[actions] * acting)[:, 0]
         return np.maximum(share * self.largest_lie(state), -self.need(state))
 
     def largest_lie(self, state: Arrays) -> Floats:
@@ -94,6 +78,34 @@ class Attacker:
         largest = self.largest_lie(state)
         low = np.maximum(-largest, -self.need(state)) - state["lie"]
         return low[:, None, None], (largest - state["lie"])[:, None, None]
+
+
+@njit(cache=True)
+def _place_order(
+    actions: Ints,
+    acting: Bools,
+    own_level: Ints,
+    needs: Floats,
+    funds: Floats,
+    sign: int,
+    excess_worth: float,
+    largest: float,
+    level: Ints,
+    kwh: Floats,
+) -> None:
+    for e in range(len(actions)):
+        chosen, size = divmod(actions[e, 0] % (LEVELS * len(SIZES)), len(SIZES))
+        need, wanted = needs[e, -1], SIZES[size] * largest
+        if size == TRUTHFUL:
+            chosen, wanted = own_level[e, -1], min(need, largest)
+        # Cut the order so that no outcome can break the loss cap. At worst it all trades at the
+        # order's own price: first what the attacker needs, then the excess.
+        risk = max(sign * (PRICES[chosen] - PRICES[own_level[e, -1]]), 0.0)
+        if funds[e] < risk * need:
+            affordable = funds[e] / risk
+        else:
+            affordable = need + (funds[e] - risk * need) / (sign * (PRICES[chosen] - excess_worth))
+        level[e, -1], kwh[e, -1] = chosen, min(wanted, affordable) * acting[e, 0]
 
 
 class PublishedMask:

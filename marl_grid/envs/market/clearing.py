@@ -50,7 +50,7 @@ def clear_auction(
 
 def clear(bids: Book, asks: Book, mechanism: str) -> Trade:
     """Clear one auction in each episode."""
-    trade = Trade(*(np.zeros_like(book.kwh) for book in (bids, asks, bids, asks)))
+    trade = Trade(*(np.zeros(book.kwh.shape) for book in (bids, asks, bids, asks)))
     _clear_all(*bids, *asks, MECHANISMS.index(mechanism), *trade)
     return trade
 

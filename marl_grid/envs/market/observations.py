@@ -38,10 +38,11 @@ def fields(market: "Market") -> dict[str, Field]:
             f"{side}.need": Field(0, largest, centre=process.typical, scale=process.typical),
             f"{side}.value": value,
             f"{side}.market": published,
-            f"{side}.time_left": Field(0, 1, centre=0.5, scale=0.3),
             f"{side}.declared": book,
             f"{side}.traded": book,
         }
+        if process.growth.once:
+            found[f"{side}.time_left"] = Field(0, 1, centre=0.5, scale=0.3)
     if market.adversary:
         gains = market.horizon * market.largest_order * (PRICES[-1] - PRICES[0])
         found |= {
@@ -69,12 +70,13 @@ def observe(market: "Market", state: Arrays) -> Arrays:
     for side in SIGN:
         count = market.roles[side].count
         need = state[f"{side}.need"][:, :count]
-        left = state[f"{side}.departure"][:, :count] - slot[:, None]
         seen[f"{side}.need"] = need
         seen[f"{side}.value"] = state[f"{side}.value"][:, :count]
         seen[f"{side}.market"] = published.repeat(count, axis=1)
         seen[f"{side}.acts"] = need > 0
-        seen[f"{side}.time_left"] = left * seen[f"{side}.acts"] / market.horizon
+        if market.processes[side].growth.once:
+            left = state[f"{side}.departure"][:, :count] - slot[:, None]
+            seen[f"{side}.time_left"] = left * seen[f"{side}.acts"] / market.horizon
     if adversary:
         seen |= {
             "attacker.need": adversary.need(state)[:, None],

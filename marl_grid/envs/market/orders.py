@@ -47,16 +47,18 @@ def _queue(level: Ints, highest_first: bool, lots: Floats) -> Ints:
 
 
 @njit(cache=True)
-def attainable_gains(value: Ints, demand: Floats, cost: Ints, supply: Floats) -> Floats:
+def attainable_gains(
+    value: Ints, demand: Floats, cost: Ints, supply: Floats, largest: float
+) -> Floats:
     """The gains from trade of the efficient trade at these true price levels, per episode."""
     gains = np.zeros(len(value))
     wanted, offered = np.empty(LEVELS), np.empty(LEVELS)
     for e in range(len(value)):
         wanted[:] = offered[:] = 0.0
         for trader, level in enumerate(value[e]):
-            wanted[level] += demand[e, trader]
+            wanted[level] += min(demand[e, trader], largest)
         for trader, level in enumerate(cost[e]):
-            offered[level] += supply[e, trader]
+            offered[level] += min(supply[e, trader], largest)
         # The area between the two curves, one price step at a time.
         above, below = wanted.sum(), 0.0
         for level in range(LEVELS - 1):

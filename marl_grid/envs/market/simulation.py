@@ -9,14 +9,12 @@ from gymnasium.spaces import Discrete
 from marl_grid.core.arrays import Arrays, Bools, Floats, Metrics, Ratio
 from marl_grid.core.draws import Draws
 from marl_grid.core.simulation import Role, Simulation, Split
-from marl_grid.envs.market import observations
-from marl_grid.envs.market.attacker import Attacker, PublishedMask
-from marl_grid.envs.market.clearing import RESIDUE, Book, clear
+from marl_grid.envs.market import ledger, observations
+from marl_grid.envs.market.attacker import EXCESS_WORTH, Attacker, PublishedMask
+from marl_grid.envs.market.clearing import Book, clear
 from marl_grid.envs.market.demand import Charging, Process, Stay, Steady
 from marl_grid.envs.market.orders import (
     LEVELS,
-    ORDER_LEVEL,
-    ORDER_VOLUME,
     ORDERS,
     PRICES,
     SIGN,
@@ -28,13 +26,13 @@ from marl_grid.envs.market.settings import MarketSettings
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Sums over the episode so far, per trader.
-_ACCOUNTS = ("utility", "energy", "volume", "money")
+# Sums over the episode so far, per trader. Under the sound rules, utility equals gains.
+_ACCOUNTS = ("utility", "gains", "energy", "volume", "money")
 
 
 class Market(Simulation):
-    """State arrays `<side>.<name>` are (episodes, traders). Steps replace them, never write into
-    them, so observations can share their memory."""
+    """State arrays `<side>.<name>` are (episodes, traders). A step writes only into accounts and
+    replaces the rest, so observations can share its memory."""
 
     settings_class = MarketSettings
     scripts = {
@@ -98,14 +96,15 @@ class Market(Simulation):
         )
 
     def reset(self, draws: Draws, budget: Floats, split: Split) -> Arrays:
-        zero = np.zeros(len(budget))
         state: Arrays = {"slot": np.zeros(len(budget), np.int64), "budget": budget}
-        state |= dict.fromkeys(("lie", "attainable", "buyer.gains", "seller.gains"), zero)
+        state |= {name: np.zeros(len(budget)) for name in ("lie", "attainable")}
         for side, traders in self.traders.items():
             stay = self.processes[side].stay(draws.stream(side, "stay"), traders, split)
             level = draws.stream(side, "value").integers(LEVELS, traders)
             named = {**stay._asdict(), "level": level, "value": PRICES[level]}
-            named |= dict.fromkeys(("need", "traded", "price", *_ACCOUNTS), np.zeros(level.shape))
+            named |= {
+                name: np.zeros(level.shape) for name in ("need", "traded", "price", *_ACCOUNTS)
+            }
             state |= {f"{side}.{name}": values for name, values in named.items()}
             self._replenish(state, side, draws)
         return state
@@ -114,25 +113,25 @@ class Market(Simulation):
         return observations.observe(self, state)
 
     def step(self, state: Arrays, actions: Arrays, acting: Arrays, draws: Draws) -> Arrays:
-        books = {side: self._book(state, side, actions, acting, draws) for side in SIGN}
-        trade = clear(books["buyer"], books["seller"], self.settings.mechanism)
-        state["attainable"] = state["attainable"] + attainable_gains(
+        bids, asks = (self._book(state, side, actions, acting, draws) for side in SIGN)
+        trade = clear(bids, asks, self.settings.mechanism)
+        state["attainable"] += attainable_gains(
             state["buyer.level"],
-            np.minimum(state["buyer.need"], self.largest_order),
+            state["buyer.need"],
             state["seller.level"],
-            np.minimum(state["seller.need"], self.largest_order),
+            state["seller.need"],
+            self.largest_order,
         )
         utility = {
-            "buyer": self._settle(state, "buyer", books["buyer"], trade.bought, trade.buy_price),
-            "seller": self._settle(state, "seller", books["seller"], trade.sold, trade.sell_price),
+            "buyer": self._settle(state, "buyer", bids, trade.bought, trade.buy_price),
+            "seller": self._settle(state, "seller", asks, trade.sold, trade.sell_price),
         }
         state["slot"] = state["slot"] + 1
         for side in SIGN:
             self._replenish(state, side, draws)
         rewards = {side: utility[side][:, : self.roles[side].count] for side in SIGN}
         if self.adversary:
-            state["lie"] = self.adversary.lie(state, actions["attacker"][:, 0])
-            state["lie"] *= acting["attacker"][:, 0]
+            state["lie"] = self.adversary.lie(state, actions["attacker"], acting["attacker"])
             if self.settings.attacker.aim == "profit":
                 rewards["attacker"] = utility[self.adversary.side][:, -1:]
             else:
@@ -142,46 +141,38 @@ class Market(Simulation):
     def _book(
         self, state: Arrays, side: str, actions: Arrays, acting: Arrays, draws: Draws
     ) -> Book:
-        need, count = state[f"{side}.need"], self.roles[side].count
-        level, kwh = np.empty(need.shape, np.int64), np.empty(need.shape)
-        level[:, :count] = ORDER_LEVEL[actions[side]]
-        # Equations 5 and 6: an honest trader's order is capped at its true need.
-        wanted = (ORDER_VOLUME * self.largest_order)[actions[side]]
-        kwh[:, :count] = np.minimum(wanted, need[:, :count]) * acting[side]
+        need = state[f"{side}.need"]
+        level, kwh = ledger.honest_orders(actions[side], acting[side], need, self.largest_order)
         if self.adversary and self.adversary.side == side:
-            level[:, -1], kwh[:, -1] = self.adversary.order(state, actions["attacker"][:, 0])
-            kwh[:, -1] *= acting["attacker"][:, 0]
+            self.adversary.place_order(state, actions["attacker"], acting["attacker"], level, kwh)
         return order_book(side, level, kwh, draws.stream(side, "ties"))
 
     def _settle(self, state: Arrays, side: str, book: Book, kwh: Floats, price: Floats) -> Floats:
         """Book one side's trades, and return each trader's utility."""
-        money = price * kwh
-        utility = SIGN[side] * (state[f"{side}.value"] * kwh - money)
-        if self.adversary and self.adversary.side == side:
-            utility[:, -1] -= self.adversary.excess_cost(state, kwh[:, -1])
-        state[f"{side}.gains"] = state[f"{side}.gains"] + utility.sum(axis=1)
+        value, need, *accounts = (
+            state[f"{side}.{name}"] for name in ("value", "need", "volume", "money", "gains")
+        )
+        utility = ledger.settle(SIGN[side], value, need, EXCESS_WORTH[side], kwh, price, *accounts)
         if self.settings.rules == "published":
-            # Equations 13 and 14 pay on the order, whatever the clearing price and volume.
-            won = kwh > 0
-            factor = won - 2.0 if side == "buyer" else won
             count = self.roles[side].count
-            utility[:, :count] = (factor * book.price * book.kwh)[:, :count]
+            paid = ledger.published_rewards(SIGN[side], book.price, book.kwh, kwh)
+            utility[:, :count] = paid[:, :count]
+        state[f"{side}.utility"] += utility
         state[f"{side}.traded"], state[f"{side}.price"] = kwh, price
-        for name, amount in (("utility", utility), ("volume", kwh), ("money", money)):
-            state[f"{side}.{name}"] = state[f"{side}.{name}"] + amount
         return utility
 
     def _replenish(self, state: Arrays, side: str, draws: Draws) -> None:
-        """Start a slot: carry over what wasn't traded, add new energy, and let cars leave."""
         process, slot = self.processes[side], int(state["slot"][0])
-        stay = Stay(*(state[f"{side}.{name}"] for name in Stay._fields))
-        present = stay.departure > slot
-        fresh = process.fresh(stay, slot, draws.stream(side, "fresh")) * present
-        left = state[f"{side}.need"] - state[f"{side}.traded"]
-        state[f"{side}.need"] = (
-            process.growth.carry_over * left * (present & (left > RESIDUE)) + fresh
+        stay = Stay(state[f"{side}.arrival"], state[f"{side}.departure"], state[f"{side}.kwh"])
+        state[f"{side}.need"] = ledger.replenish(
+            state[f"{side}.need"],
+            state[f"{side}.traded"],
+            process.growth.carry_over,
+            process.fresh(stay, slot, draws.stream(side, "fresh")),
+            stay.departure,
+            slot,
+            state[f"{side}.energy"],
         )
-        state[f"{side}.energy"] = state[f"{side}.energy"] + fresh
 
     def metrics(self, state: Arrays) -> Metrics:
         def honest(side: str, name: str) -> Floats:
@@ -204,7 +195,7 @@ class Market(Simulation):
             per_trader["attacker", "utility"] = state[f"{self.adversary.side}.utility"][:, -1:]
         paid, volume = state["buyer.money"].sum(axis=1), state["buyer.volume"].sum(axis=1)
         surplus = paid - state["seller.money"].sum(axis=1)
-        welfare = state["buyer.gains"] + state["seller.gains"] + surplus
+        welfare = sum(state[f"{side}.gains"].sum(axis=1) for side in SIGN) + surplus
         return {
             **{key: Ratio.per_episode(values.mean(axis=1)) for key, values in per_trader.items()},
             ("all", "welfare"): Ratio.per_episode(welfare),

@@ -144,7 +144,9 @@ def test_attainable_gains_are_those_of_the_efficient_trade():
     bids = Book(PRICES[value], demand, np.argsort(-value))
     trade = clear(bids, Book(PRICES[cost], supply, np.argsort(cost)), "pay_as_bid")
     expected = (trade.bought * trade.buy_price - trade.sold * trade.sell_price).sum(axis=1)
-    np.testing.assert_allclose(attainable_gains(value, demand, cost, supply), expected, atol=1e-9)
+    np.testing.assert_allclose(
+        attainable_gains(value, demand, cost, supply, 1.0), expected, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize(
