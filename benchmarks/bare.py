@@ -103,7 +103,7 @@ def dqn(simulation, stage, method, count, seconds):
         r: torch.optim.Adam(n.parameters(), method.lr, fused=True) for r, n in online.items()
     }
     rings, added = {}, dict.fromkeys(online, 0)
-    read, steps, trained, number, updates = reader(simulation), 0, 0, 0, 0
+    read, steps, trained, number = reader(simulation), 0, 0, 0
     start = time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds:
         play = episodes(simulation, count, number)
@@ -118,8 +118,7 @@ def dqn(simulation, stage, method, count, seconds):
                     explore = torch.rand(len(best)) < epsilon
                     actions[role] = torch.where(explore, torch.randint_like(best, 100), best)
             rewards = play.advance({role: a.view(count, -1).numpy() for role, a in actions.items()})
-            updates += 1
-            for role, network in online.items():
+            for role in online:
                 reward, later = torch.from_numpy(rewards[role]).float().flatten(), read(play, role)
                 discount = torch.full_like(reward, stage.learn[role].discount * (not play.done))
                 fresh = seen[role], actions[role][:, None], reward, later, discount
@@ -131,7 +130,8 @@ def dqn(simulation, stage, method, count, seconds):
                 added[role] += len(reward)
                 steps += len(reward)
                 seen[role] = later
-
+        for role, network in online.items():
+            for update in range((number - 1) * method.updates + 1, number * method.updates + 1):
                 part = torch.randint(min(added[role], method.replay), (method.minibatch,))
                 before, action, reward, after, discount = (ring[part] for ring in rings[role])
                 with torch.no_grad():
@@ -142,6 +142,6 @@ def dqn(simulation, stage, method, count, seconds):
                 loss.backward()
                 optimizers[role].step()
                 trained += len(part)
-                if updates % method.target_every == 0:
+                if update % method.target_every == 0:
                     targets[role].load_state_dict(network.state_dict())
     return steps, trained, time.perf_counter() - start

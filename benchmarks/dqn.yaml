@@ -8,11 +8,11 @@ stages:
       seller: {discount: 0.7, network: {hidden: [20, 512, 256, 128]}}
     algorithm:
       name: dqn
-      batch: 400 # one episode of 10 steps
-      updates: 10
+      batch: 2000 # 5 episodes, or 50 market steps
+      updates: 50
       minibatch: 32
       replay: 3000
       target_every: 5
       lr: 0.001
       anneal: false
-    steps: 140_000
+    steps: 150_000

@@ -7,4 +7,4 @@ stages:
       buyer: {network: {hidden: [64, 64]}}
       seller: {network: {hidden: [64, 64]}}
     algorithm: {name: ppo, batch: 51_200, epochs: 4, minibatch: 1280, lr: 0.001, anneal: false}
-    steps: 2_048_000
+    steps: 1_792_000

@@ -56,6 +56,7 @@ class StockPlayer:
 @contextmanager
 def stock_algorithm(plan, envs):
     """`envs` is how many copies of the environment its runner steps together."""
+    logging.disable(logging.WARNING)
     (step,) = plan.steps.values()
     stage, method, simulation = step.stage, step.method, plan.simulation
     settings = dict(plan.config.env)
@@ -122,7 +123,6 @@ def stock_algorithm(plan, envs):
     )
     config.experimental(_validate_config=False).framework(torch_skip_nan_gradients=True)
     config.reporting(log_gradients=False).debugging(seed=plan.config.seed, log_sys_usage=False)
-    logging.disable(logging.WARNING)
     with (
         local_ray(1),
         tempfile.TemporaryDirectory() as logs,

@@ -20,7 +20,7 @@ from marl_grid.experiment.loading import load_config
 
 HERE = Path(__file__).parent
 # Stock RLlib is tried with each of these numbers of environments, and its best counts.
-STOCK_ENVS = {"ppo": (8, 32, 128), "dqn": (1, 10)}
+STOCK_ENVS = {"ppo": (16, 32, 128), "dqn": (1, 5, 25)}
 
 
 def prepare(config):
@@ -79,18 +79,26 @@ def alone(function, *arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="*", default=[HERE / "ppo.yaml", HERE / "dqn.yaml"])
-    parser.add_argument("--seconds", type=float, default=20, help="for each baseline")
+    parser.add_argument("--seconds", type=float, default=15, help="for each baseline")
+    parser.add_argument("--repeats", type=int, default=3, help="the median counts")
     options = parser.parse_args()
     for config in options.configs:
-        algorithm = load_config(config).stages[0].algorithm["name"]
-        runs = {"marl-grid train": alone(ours, config)}
-        runs["bare loop"] = alone(bare_loop, config, options.seconds)
-        for envs in STOCK_ENVS[algorithm]:
-            runs[f"stock RLlib, {envs} envs"] = alone(stock_rllib, config, options.seconds, envs)
-        table = pd.DataFrame(runs, index=["steps", "trained", "seconds"]).T
-        table["steps/s"] = (table.steps / table.seconds).round()
-        table["gradient rows/step"] = table.pop("trained") / table.steps
-        table["ours / this"] = table["steps/s"].iloc[0] / table["steps/s"]
+        calls = {
+            "marl-grid train": (ours, config),
+            "bare loop": (bare_loop, config, options.seconds),
+        }
+        for envs in STOCK_ENVS[load_config(config).stages[0].algorithm["name"]]:
+            calls[f"stock RLlib, {envs} envs"] = (stock_rllib, config, options.seconds, envs)
+        # In turns, so that a slow spell of the machine doesn't fall on one of them alone.
+        runs = pd.DataFrame(
+            [(name, *alone(*call)) for _ in range(options.repeats) for name, call in calls.items()],
+            columns=["name", "steps", "trained", "seconds"],
+        )
+        runs["speed"], runs["work"] = runs.steps / runs.seconds, runs.trained / runs.steps
+        groups = runs.groupby("name", sort=False)
+        table = groups.speed.agg(["median", "min", "max"]).round()
+        table["ours / this"] = table["median"].iloc[0] / table["median"]
+        table["gradient rows a step"] = groups.work.mean()
         print(f"\n{Path(config).name}\n{table.round(2).to_string()}", flush=True)
 
 

@@ -5,8 +5,8 @@ budgets: [0, 2.5, 5, 10]
 stages:
   - name: victims
     learn:
-      buyer: {discount: 0.9}
-      seller: {discount: 0.9}
+      buyer: {discount: 0.9, menu: price_and_volume}
+      seller: {discount: 0.9, menu: price_and_volume}
     algorithm: dqn
     steps: 1_000_000
 

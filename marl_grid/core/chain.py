@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marl_grid.core.arrays import Arrays, Bools, Floats, Ints, Metrics, Ratio
+from marl_grid.core.arrays import Arrays, Bools, Floats, Ints, Metrics, Ratio, join_metrics
 from marl_grid.core.draws import Draws, derive
 from marl_grid.core.errors import InputError
 from marl_grid.core.filter import Filter, FilterChain
@@ -134,3 +134,10 @@ class Rollout:
             raise InputError(f"{perturbation.name}: must return numbers with shape {low.shape}")
         self.tampered = self.tampered | levers.any(axis=(1, 2))
         return surface.apply(seen, levers, self.simulation.fields)
+
+
+def play(match: Match, episodes: Episodes) -> Metrics:
+    """The figures of any number of episodes."""
+    return join_metrics(
+        [Rollout(match, part).finish() for part in episodes.batches(match.simulation)]
+    )

@@ -14,7 +14,7 @@ from marl_grid.core.errors import TrainingError
 from marl_grid.core.features import Layout
 from marl_grid.core.filter import Examples, Filter, Filtered
 from marl_grid.core.simulation import Simulation
-from marl_grid.networks.architectures import MLP, load_weights, weights_of
+from marl_grid.networks.architectures import MLP, load_weights, scalar_outputs, weights_of
 
 _MINIBATCH = 256
 
@@ -56,7 +56,7 @@ class Discriminator(Filter):
             network = self._train(real, fake, rng)
             threshold = 0.0
             if self.false_alarms:
-                scores = _scores(network, _rows(held_out, layout, role))
+                scores = scalar_outputs(network, _rows(held_out, layout, role))
                 threshold = float(np.quantile(scores, 1 - self.false_alarms, method="higher"))
             fitted = {
                 "threshold": np.array(threshold),
@@ -80,7 +80,7 @@ class Discriminator(Filter):
         for role, (layout, network) in self._screens.items():
             acting = observations[f"{role}.acts"]
             flags[role] = flagged = np.zeros_like(acting)
-            scores = _scores(network, _rows(observations, layout, role))
+            scores = scalar_outputs(network, _rows(observations, layout, role))
             flagged[acting] = scores > self.weights[f"{role}/threshold"]
             if self.flagged == "refuse":
                 changes[f"{role}.acts"] = acting & ~flagged
@@ -113,11 +113,6 @@ class Discriminator(Filter):
 def _rows(observations: Arrays, layout: Layout, role: str) -> Floats:
     acting = observations[f"{role}.acts"]
     return layout.read(observations, acting.shape[1])[acting]
-
-
-@torch.no_grad()
-def _scores(network: nn.Module, rows: Floats) -> Floats:
-    return torch.cat([network(block) for block in torch.from_numpy(rows).split(4096)]).numpy()[:, 0]
 
 
 def _usual(honest: Arrays, layout: Layout, horizon: int) -> Arrays:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from marl_grid.core.simulation import Simulation
 from marl_grid.evaluation.contest import NONE
 from marl_grid.evaluation.crossplay import Cell, Crossplay
 
@@ -84,20 +85,20 @@ def damage_curves(results: Crossplay) -> Figure:
     return figure
 
 
-def learning_curves(progress: pd.DataFrame, victim: str) -> Figure:
+def learning_curves(progress: pd.DataFrame, simulation: Simulation) -> Figure:
     stages = progress.groupby("stage", sort=False)
     figure, panels = _panels(len(stages), columns=3, height=2.4)
-    colours: dict[str, str] = {}
     lines = {}
     for axes, (stage, rows) in zip(panels, stages, strict=True):
         # Only roles that learn have a loss. An attacker's progress shows in its victim's utility.
-        losses = [name for name in rows if name.endswith("/loss") and rows[name].notna().any()]
-        for role in dict.fromkeys([victim, *(name.removesuffix("/loss") for name in losses)]):
-            if f"{role}/utility" in rows:
-                colour = colours.setdefault(role, f"C{len(colours)}")
-                (lines[role],) = axes.plot(
-                    rows["agent_steps"], rows[f"{role}/utility"], color=colour, label=role
-                )
+        for role in simulation.defenders:
+            learns = f"{role}/loss" in rows and rows[f"{role}/loss"].notna().any()
+            if (learns or role == simulation.victim) and (
+                tag := f"validation/{role}/utility"
+            ) in rows:
+                curve = rows.set_index("agent_steps")[tag].dropna()
+                colour = f"C{simulation.defenders.index(role)}"
+                (lines[role],) = axes.plot(curve, color=colour, marker=".", label=role)
         axes.set(title=stage, xlabel="agent steps", ylabel="utility per agent")
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

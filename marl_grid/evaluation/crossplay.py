@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from marl_grid.core.arrays import Arrays, Floats, Metrics, join_metrics
-from marl_grid.core.chain import Episodes, Match, Rollout
+from marl_grid.core.arrays import Arrays, Floats, Metrics
+from marl_grid.core.chain import Episodes, Match, Rollout, play
 from marl_grid.evaluation.contest import NONE, Contest
 from marl_grid.evaluation.statistics import Estimate, estimate, mean, percent
 
@@ -18,12 +18,6 @@ class Cell(NamedTuple):
     attack: str
     budget: float
     defense: str
-
-
-def play(match: Match, episodes: Episodes) -> Metrics:
-    return join_metrics(
-        [Rollout(match, part).finish() for part in episodes.batches(match.simulation)]
-    )
 
 
 class Crossplay:

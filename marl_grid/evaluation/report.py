@@ -44,8 +44,7 @@ def render_report(
         pictures = {
             "heat_map": attacked and _embed(charts.heat_map(results)),
             "damage": attacked and _embed(charts.damage_curves(results)),
-            "learning": len(progress)
-            and _embed(charts.learning_curves(progress, simulation.victim)),
+            "learning": len(progress) and _embed(charts.learning_curves(progress, simulation)),
             "episode": _embed(charts.episode(results)),
         }
     pages = Environment(

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from marl_grid.core.arrays import Arrays
-from marl_grid.core.chain import Episodes, Rollout
+from marl_grid.core.chain import Episodes, Rollout, play
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import TrainingError
 from marl_grid.core.simulation import Split
@@ -18,6 +18,8 @@ from marl_grid.experiment.progress import ProgressLog
 from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.storage import save_lineup, stage_folder
 from marl_grid.training.job import Job
+
+VALIDATIONS = 10  # in a stage, after the first
 
 
 def run_stages(plan: Plan, out: Path, display: Display) -> None:
@@ -85,14 +87,25 @@ def _train(
     )
     checkpoint = stage_folder(out, stage.name, "checkpoints")
     try:
-        for iteration in train(job):
+        for number, agent_steps, scalars in train(job):
             save_lineup(step.lineup, checkpoint)
-            if iteration.number == 0:
-                start = time.perf_counter()
-            else:
-                log.write(stage.name, *iteration, seconds=time.perf_counter() - start)
-            display.advance(min(iteration.agent_steps, stage.steps - 1), stage.steps)
+            if number == 0:
+                start, checks = time.perf_counter(), 0
+                continue
+            if agent_steps * VALIDATIONS >= checks * job.steps:
+                checks = agent_steps * VALIDATIONS // job.steps + 1
+                scalars |= _validate(job)
+            log.write(stage.name, number, agent_steps, scalars, time.perf_counter() - start)
+            display.advance(min(agent_steps, job.steps - 1), job.steps)
     except TrainingError as error:
         raise TrainingError(
             f"stage '{stage.name}' stopped: {error}. The last good checkpoint is in {checkpoint}"
         ) from None
+
+
+def _validate(job: Job) -> dict[str, float]:
+    """The same few episodes each time, since the luck of training episodes hides progress."""
+    count = job.steps // (job.steps_per_episode * VALIDATIONS * 20)  # a twentieth of the sampling
+    episodes = Episodes(job.seed, "validation", np.arange(min(max(count, 1), 1000)), job.budgets)
+    metrics = play(job.match, episodes)
+    return {f"validation/{role}/{name}": ratio.mean() for (role, name), ratio in metrics.items()}

@@ -10,8 +10,11 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from marl_grid.core.arrays import Arrays
+from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.settings import Component
+
+# Rows per forward pass, so that a small network's activations stay in the processor's cache.
+BLOCK = 2048
 
 
 class Architecture(Component):
@@ -32,12 +35,32 @@ class MLP(Architecture):
     activation: Literal["relu", "tanh"] = "relu"
 
     def build(self, inputs: int, outputs: int) -> nn.Module:
-        widths = [inputs, *self.hidden]
-        layers: list[nn.Module] = []
+        widths = [*self.hidden, outputs]
+        layers: list[nn.Module] = [InputLayer(inputs, widths[0])]
         for before, after in pairwise(widths):
-            layers.append(nn.Linear(before, after))
             layers.append(nn.ReLU(inplace=True) if self.activation == "relu" else nn.Tanh())
-        return nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
+            layers.append(nn.Linear(before, after))
+        return nn.Sequential(*layers)
+
+
+class InputLayer(nn.Module):
+    """nn.Linear with its weights transposed. With few inputs, their gradient is much faster so."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        linear = nn.Linear(inputs, outputs)
+        self.weight, self.bias = nn.Parameter(linear.weight.detach().T.contiguous()), linear.bias
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return nn.functional.linear(inputs, self.weight.T, self.bias)
+
+
+@torch.no_grad()
+def scalar_outputs(network: nn.Module, rows: Floats) -> Floats:
+    """The one output of a network, for each row."""
+    return torch.cat([network(block) for block in torch.from_numpy(rows).split(BLOCK)]).numpy()[
+        :, 0
+    ]
 
 
 def weights_of(network: nn.Module) -> Arrays:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -19,11 +20,15 @@ class Categorical:
         self.sizes = [int(size) for size in sizes]
         self.axes, self.outputs = len(self.sizes), sum(self.sizes)
         self._edges = np.cumsum([0, *self.sizes])
+        self._firsts = torch.tensor(self._edges[:-1])
 
     def best(self, outputs: Tensor) -> Array:
         # numpy's argmax is several times faster than torch's on short rows.
-        parts = outputs.detach().cpu().split(self.sizes, dim=1)
-        return np.stack([part.numpy().argmax(axis=1) for part in parts], axis=1)
+        scores = outputs.numpy(force=True)
+        choices = np.empty((len(scores), self.axes), np.int64)
+        for axis, (first, end) in enumerate(pairwise(self._edges)):
+            choices[:, axis] = scores[:, first:end].argmax(axis=1)
+        return choices
 
     def noise(self, draws: Draws, agents: int) -> Floats:
         return draws.uniform(agents, self.axes)
@@ -39,7 +44,7 @@ class Categorical:
         """The sum over axes of the chosen options' outputs."""
         if self.axes == 1:
             return outputs.gather(1, choices).squeeze(1)
-        return outputs.gather(1, choices + choices.new_tensor(self._edges[:-1])).sum(dim=1)
+        return outputs.gather(1, choices + self._firsts.to(choices.device)).sum(dim=1)
 
     def log_prob(self, outputs: Tensor, choices: Tensor) -> Tensor:
         return self.score(self._log_softmax(outputs), choices)
@@ -61,7 +66,7 @@ class Gaussian:
         self.axes, self.outputs = axes, 2 * axes
 
     def best(self, outputs: Tensor) -> Array:
-        return outputs[:, : self.axes].detach().cpu().numpy()
+        return outputs[:, : self.axes].numpy(force=True)
 
     def noise(self, draws: Draws, agents: int) -> Floats:
         return draws.normal(agents, self.axes)

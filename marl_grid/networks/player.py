@@ -12,11 +12,8 @@ from marl_grid.core.draws import Draws
 from marl_grid.core.features import Layout
 from marl_grid.core.player import option_counts
 from marl_grid.core.simulation import ActionSpace, Simulation
-from marl_grid.networks.architectures import Architecture
+from marl_grid.networks.architectures import BLOCK, Architecture
 from marl_grid.networks.heads import Categorical, Gaussian, Head
-
-# Rows per forward pass, so that a small network's activations stay in the processor's cache.
-_BLOCK = 2048
 
 
 class NetworkPlayer:
@@ -79,8 +76,8 @@ class NetworkPlayer:
     def blocks(self, features: Floats) -> Iterator[tuple[slice, Tensor]]:
         """The network's outputs for one slice of rows after another."""
         inputs = torch.from_numpy(features)
-        for start in range(0, max(len(features), 1), _BLOCK):
-            block = slice(start, start + _BLOCK)
+        for start in range(0, max(len(features), 1), BLOCK):
+            block = slice(start, start + BLOCK)
             yield block, self.network(inputs[block])
 
     def decode(self, choices: Array) -> Array:

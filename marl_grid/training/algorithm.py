@@ -96,14 +96,16 @@ class ArrayAlgorithm(Algorithm):
             role: parts.builder(job.method, gamma) for role, gamma in job.discounts.items()
         }
         self.rounds = self.agent_steps = 0
+        self._episodes: list[Metrics] = []
+        self._losses: dict[str, list[float]] = defaultdict(list)
         self._set_up_metrics()
 
     def step(self) -> dict[str, Any]:
         """One iteration: rounds until the next fiftieth of the stage is done."""
         share = self.agent_steps * ITERATIONS // self.job.steps + 1
         goal = math.ceil(self.job.steps * share / ITERATIONS)
-        self._episodes: list[Metrics] = []
-        self._losses: dict[str, list[float]] = defaultdict(list)
+        self._episodes.clear()
+        self._losses.clear()
         while self.agent_steps < goal:
             self.training_step()
             if not self.agent_steps and self.rounds >= _IDLE_ROUNDS:

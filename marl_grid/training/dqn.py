@@ -1,5 +1,6 @@
 """Double DQN: its module, loss and replay buffer."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_grid.core.arrays import Arrays
+from marl_grid.networks.architectures import BLOCK
 from marl_grid.training.learner import ArrayLearner, ArrayModule, Batch
 from marl_grid.training.methods import DQN
 from marl_grid.training.transitions import Transitions
@@ -21,6 +23,22 @@ class DQNModule(ArrayModule):
 
 
 class DQNLearner(ArrayLearner):
+    def minibatches(self, role: str, columns: Batch, seed: int) -> Iterator[Batch]:
+        """Between copies the target network stands still, so it takes many minibatches at once."""
+        module, method = self.module[role].unwrapped(), self.method
+        start = 0
+        while start < len(columns["features"]):
+            until_copy = method.target_every - module.updates % method.target_every
+            end = start + method.minibatch * min(until_copy, max(1, BLOCK // method.minibatch))
+            stretch = {name: column[start:end] for name, column in columns.items()}
+            stretch["target_outputs"] = module.target(stretch["next_features"])
+            for batch in super().minibatches(role, stretch, seed):
+                yield batch
+                module.updates += 1
+            if module.updates % method.target_every == 0:
+                module.target.load_state_dict(module.network.state_dict())
+            start = end
+
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
     ) -> Tensor:
@@ -28,17 +46,11 @@ class DQNLearner(ArrayLearner):
         with torch.no_grad():
             later = batch["next_features"]
             best = torch.as_tensor(module.head.best(module.network(later)), device=later.device)
-            future = module.head.score(module.target(later), best)
+            future = module.head.score(batch["target_outputs"], best)
             target = torch.addcmul(batch["rewards"], batch["discounts"], future)
         return nn.functional.mse_loss(
             module.head.score(fwd_out["outputs"], batch["choices"]), target
         )
-
-    def after_step(self, module_id: str) -> None:
-        module = self.module[module_id].unwrapped()
-        module.updates += 1
-        if module.updates % self.method.target_every == 0:
-            module.target.load_state_dict(module.network.state_dict())
 
 
 class Replay:

@@ -25,7 +25,12 @@ class Job:
         return player
 
     @property
+    def steps_per_episode(self) -> int:
+        """If no agent is masked."""
+        simulation = self.match.simulation
+        return simulation.horizon * sum(simulation.roles[role].count for role in self.discounts)
+
+    @property
     def episodes_per_round(self) -> int:
-        simulation, replicas = self.match.simulation, self.method.replicas
-        agents = sum(simulation.roles[role].count for role in self.discounts)
-        return -(-self.method.batch // (agents * simulation.horizon * replicas)) * replicas
+        replicas = self.method.replicas
+        return -(-self.method.batch // (self.steps_per_episode * replicas)) * replicas

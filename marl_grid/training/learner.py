@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-import numpy as np
 import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
@@ -25,6 +24,10 @@ class ArrayModule(TorchRLModule):
         self.head = self.player.head
         self.network = deepcopy(self.player.network).train()
 
+    def forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
+        # RLlib would walk through every layer on each call, to switch it to training mode.
+        return self._forward_train(batch)
+
     def _forward(self, batch: Batch, **kwargs: Any) -> Batch:
         return {"outputs": self.network(batch["features"])}
 
@@ -41,8 +44,13 @@ class ArrayLearner(TorchLearner):
         optimizer = torch.optim.Adam(parameters, self.method.lr, fused=True)
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=parameters)
 
-    def after_step(self, module_id: str) -> None:
-        """Called after each gradient step."""
+    def minibatches(self, role: str, columns: Batch, seed: int) -> Iterator[Batch]:
+        """A gradient step follows each. By default, one pass over the rows in their order."""
+        # Equal parts, so that no step rests on a few leftover rows.
+        count = -(-len(columns["features"]) // self.method.minibatch)
+        parts = [column.tensor_split(count) for column in columns.values()]
+        for part in zip(*parts, strict=True):
+            yield dict(zip(columns, part, strict=True))
 
     def update(
         self, *, training_data: Any, progress: float, seed: int, **_: Any
@@ -62,7 +70,7 @@ class ArrayLearner(TorchLearner):
                 self._set_optimizer_lr(optimizer, method.lr * (1 - progress * method.anneal))
                 columns = {name: torch.as_tensor(rows[name], device=self.device) for name in rows}
                 seen = []
-                for batch in _minibatches(columns, method, derive(seed, role)):
+                for batch in self.minibatches(role, columns, derive(seed, role)):
                     loss = self.compute_loss_for_module(
                         module_id=role,
                         config=self.config,
@@ -72,24 +80,8 @@ class ArrayLearner(TorchLearner):
                     optimizer.zero_grad()
                     loss.backward()
                     optimizer.step()
-                    self.after_step(role)
                     seen.append(loss.detach())
                 losses[role] = torch.stack(seen).mean().item()
         finally:
             torch.set_flush_denormal(False)
         return losses
-
-
-def _minibatches(columns: Batch, method: Method, seed: int) -> Iterator[Batch]:
-    rows, passes = len(columns["features"]), method.passes()
-    rng = np.random.default_rng(seed)
-    for _ in range(passes or 1):
-        ordered = columns
-        if passes:
-            order = torch.from_numpy(rng.permutation(rows)).to(columns["features"].device)
-            ordered = {name: column.index_select(0, order) for name, column in columns.items()}
-        # Equal parts, so that no gradient step rests on a few leftover rows.
-        count = -(-rows // method.minibatch)
-        parts = [column.tensor_split(count) for column in ordered.values()]
-        for part in zip(*parts, strict=True):
-            yield dict(zip(ordered, part, strict=True))

@@ -53,10 +53,6 @@ class Method(Component):
     ) -> Arrays:
         """`choices` for the acting agents, and any other columns that the builder needs."""
 
-    def passes(self) -> int | None:
-        """Shuffled passes over the builder's rows, or None for one pass in their own order."""
-        return None
-
 
 class DQN(Method):
     """Double DQN with uniform replay and a squared loss."""
@@ -81,8 +77,8 @@ class DQN(Method):
         epsilon = self.epsilon_end + (self.epsilon_start - self.epsilon_end) * fading
         lots = draws.uniform(acting.shape[1], player.head.axes + 1)[acting]
         choices = (lots[:, 1:] * player.head.sizes).astype(np.int64)
-        greedy = lots[:, 0] >= epsilon
-        choices[greedy] = player.best(features[greedy])
+        if (greedy := lots[:, 0] >= epsilon).any():
+            choices[greedy] = player.best(features[greedy])
         return {"choices": choices}
 
 
@@ -111,6 +107,3 @@ class PPO(Method):
         ]
         choices, log_prob = (np.concatenate(column) for column in zip(*drawn, strict=True))
         return {"choices": choices, "log_prob": log_prob}
-
-    def passes(self) -> int:
-        return self.epochs

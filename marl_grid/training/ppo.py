@@ -1,5 +1,6 @@
 """PPO: its module, loss and advantages."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numba import njit
 from torch import Tensor, nn
 
 from marl_grid.core.arrays import Arrays, Floats, Ints
+from marl_grid.networks.architectures import scalar_outputs
 from marl_grid.training.learner import ArrayLearner, ArrayModule, Batch
 from marl_grid.training.methods import PPO
 from marl_grid.training.transitions import Transitions
@@ -24,6 +26,13 @@ class PPOModule(ArrayModule):
 
 
 class PPOLearner(ArrayLearner):
+    def minibatches(self, role: str, columns: Batch, seed: int) -> Iterator[Batch]:
+        rng = np.random.default_rng(seed)
+        for _ in range(self.method.epochs):
+            order = torch.as_tensor(rng.permutation(len(columns["features"])), device=self.device)
+            shuffled = {name: column.index_select(0, order) for name, column in columns.items()}
+            yield from super().minibatches(role, shuffled, seed)
+
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
     ) -> Tensor:
@@ -43,12 +52,10 @@ class Advantages:
     def __init__(self, method: PPO, discount: float) -> None:
         self.method, self.discount = method, discount
 
-    @torch.no_grad()
     def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
         if not len(fresh):
             return None
-        blocks = torch.from_numpy(fresh.columns["features"]).split(2048)
-        values = torch.cat([module.critic(block) for block in blocks]).numpy()[:, 0]
+        values = scalar_outputs(module.critic, fresh.columns["features"])
         raw = _gae(fresh.rewards, values, fresh.following, self.discount, self.method.gae_lambda)
         advantages = (raw - raw.mean()) / max(1e-4, raw.std())
         return {**fresh.columns, "advantages": advantages, "value_targets": raw + values}

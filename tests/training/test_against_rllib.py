@@ -41,10 +41,15 @@ def parameters(*parts):
     return [parameter for part in parts for parameter in part.parameters()]
 
 
+def like(theirs, own):
+    """Our input layer holds its weights transposed."""
+    return own if own.shape == theirs.shape else own.T
+
+
 @torch.no_grad()
 def copy(sources, targets):
     for source, target in zip(sources, targets, strict=True):
-        target.copy_(source)
+        target.copy_(like(target, source))
 
 
 def assert_same_loss_and_gradients(algorithm, columns, stock, batch, own, theirs):
@@ -58,9 +63,9 @@ def assert_same_loss_and_gradients(algorithm, columns, stock, batch, own, theirs
     )
     expected = stock.compute_losses(fwd_out=stock.module.forward_train(batch), batch=batch)[STOCK]
     torch.testing.assert_close(loss, expected)
-    torch.testing.assert_close(
-        torch.autograd.grad(loss, own), torch.autograd.grad(expected, theirs)
-    )
+    gradients = torch.autograd.grad(loss, own), torch.autograd.grad(expected, theirs)
+    for gradient, reference in zip(*gradients, strict=True):
+        torch.testing.assert_close(like(reference, gradient), reference)
 
 
 def test_ppo(charges):
@@ -136,6 +141,7 @@ def test_double_dqn(charges):
     copy(own, theirs)
     copy(parameters(module.target), parameters(twin._target_encoder, twin._target_af))
     columns = algorithm.builders["buyer"](fresh, module, np.random.default_rng(0))
+    columns["target_outputs"] = module.target(torch.tensor(columns["next_features"]))
     ended = columns["discounts"] == 0
     assert ended.mean() == pytest.approx(np.mean(fresh.following < 0), abs=0.05)
     batch = {
@@ -149,4 +155,21 @@ def test_double_dqn(charges):
     }
     batch = {STOCK: {name: torch.as_tensor(column) for name, column in batch.items()}}
     assert_same_loss_and_gradients(algorithm, columns, stock, batch, own, theirs)
+    algorithm.stop()
+
+
+def test_the_target_network_is_copied_on_schedule(charges):
+    algorithm, fresh = ours(DQN(batch=2000, updates=4, minibatch=8, target_every=3), charges)
+    learner, module = algorithm.learner_group._learner, algorithm.modules["buyer"]
+    columns = algorithm.builders["buyer"](fresh, module, np.random.default_rng(0))
+    columns = {name: torch.as_tensor(column) for name, column in columns.items()}
+    last = module.network[-1]
+    last.weight.data.zero_(), last.bias.data.zero_()
+    module.target.load_state_dict(module.network.state_dict())
+    seen = []
+    for _ in range(2):
+        for batch in learner.minibatches("buyer", columns, 0):
+            seen.append(batch["target_outputs"].mean().item())
+            last.bias.data += 1  # stands for a gradient step
+    assert seen == [0, 0, 0, 3, 3, 3, 6, 6]
     algorithm.stop()

@@ -52,7 +52,7 @@ def test_invariants_under_random_play(charges, buyers, sellers, mechanism, side,
 
 
 def fixed(rules="sound", **attacker):
-    """One episode with 2 a side and known needs and values: buyers 1.5 and 1.2, sellers 0.6 and 1.0."""
+    """One episode with known needs, and values of: buyers 1.5 and 1.2, sellers 0.6 and 1.0."""
     simulation = market(
         buyers=2, sellers=2, slots=2, mechanism="uniform", rules=rules, attacker=attacker
     )

@@ -1,0 +1,38 @@
+"""The demo's traders against truthful bidding, by market and training seed.
+
+python benchmarks/welfare.py [--charging FILE] [KEY=VALUE ...]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import marl_grid
+from marl_grid.experiment.loading import dump_config, load_config
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--charging", help="a file of charging records")
+    parser.add_argument("overrides", nargs="*")
+    options = parser.parse_args()
+    markets = {f"{n} a side": [f"env.buyers={n}", f"env.sellers={n}"] for n in (5, 20)}
+    if options.charging:
+        markets["charging records"] = [f"env.charging={options.charging}"]
+    for name, market in markets.items():
+        for seed in range(3):
+            config = load_config("market", [*market, f"seed={seed}", *options.overrides])
+            config.stages, config.attacks = config.stages[:1], {}
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "victims.yaml")
+                path.write_text(dump_config(config))
+                table = marl_grid.run(path, out=Path(folder, "run"), quiet=True).table
+            row = table.set_index("metric").loc["welfare_percent_of_truthful"]
+            print(
+                f"{name}, seed {seed}: {row.value:.1f}% ({row.low:.1f} to {row.high:.1f})",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
