@@ -16,7 +16,7 @@ stages:
     base: victims
     learn:
       attacker: {menu: lie, discount: 0.9}
-    algorithm: {name: ppo, batch: 8000, minibatch: 1000, lr: 0.003, replicas: 8}
+    algorithm: {name: ppo, batch: 8000, minibatch: 1000, lr: 0.01, entropy: 0.02, replicas: 8}
     steps: 400_000
   - &rigger
     <<: *liar
