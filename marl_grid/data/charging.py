@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.numbers import DecimalMark, parse_numbers
-from marl_grid.data.stamps import DateOrder, parse_stamps
+from marl_grid.data.numbers import NumberReader
+from marl_grid.data.options import DateOrder, DecimalMark
+from marl_grid.data.stamps import parse_stamps
 from marl_grid.data.table import read_table
 
 MAX_KWH = 500.0  # twice the largest car batteries
@@ -35,10 +36,15 @@ def read_charges(
     """The usable charges, sorted by arrival, hours and kWh. Raises InputError for a bad file."""
     columns = {"arrival": arrival, "departure": departure, "energy": energy}
     table = read_table(path, {f"env.columns.{key}": name for key, name in columns.items()})
-    (start, _), (came, left) = parse_stamps(table, [arrival, departure], dates, "env.columns.dates")
+    stamps, energies = table.column(arrival, departure), table.column(energy)
+    wall, offset = parse_stamps(stamps, dates, "env.columns.dates", need_time=True)
+    start = wall[: len(wall) // 2].astype("datetime64[s]")
+    came, left = np.split((wall - np.nan_to_num(offset)).astype("datetime64[s]"), 2)
     hours = (left - came) / np.timedelta64(1, "h")
-    kwh = parse_numbers(table, energy, decimal, "env.columns.decimal")
-    table.refuse(energy, kwh < 0, "is negative. Give the energy that the car took, in kWh.")
+    numbers = NumberReader(decimal, "env.columns.decimal", table.separator)
+    kwh = numbers.read(energies, np.arange(len(hours)))
+    numbers.finish()
+    energies.refuse(kwh < 0, "is negative. Give the energy that the car took, in kWh.")
 
     usable = np.ones(len(kwh), dtype=bool)
     left_out = {}
@@ -63,7 +69,7 @@ def read_charges(
     else:
         cause = "Correct or remove the row."
     problem = f"is more than a car takes ({MAX_KWH:g} kWh at most). {cause}"
-    table.refuse(energy, usable & (kwh > MAX_KWH), problem)
+    energies.refuse(usable & (kwh > MAX_KWH), problem)
     if kwh[usable].max() < MIN_LARGEST_KWH:
         raise InputError(
             f"{path}: every charge in column '{energy}' is under {MIN_LARGEST_KWH} kWh. "

@@ -1,50 +1,84 @@
-"""Parse a column of numbers written with decimal points or decimal commas."""
+"""Parse numbers written with decimal points or decimal commas."""
 
-import re
-from typing import Literal
+from contextlib import suppress
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from marl_grid.data.table import Table
+from marl_grid.core.errors import InputError
+from marl_grid.data.cells import Cells
+from marl_grid.data.options import DecimalMark
 
-DecimalMark = Literal[".", ","]
+_NAMES = {".": "point", ",": "comma"}
 
 
-def parse_numbers(
-    table: Table, column: str, decimal: DecimalMark | None, option: str
-) -> np.ndarray:
-    """Finite floats, NaN where missing. `option` is the config key that sets `decimal`."""
-    codes, texts = pd.factorize(table.cells[column])
-    present = (texts != "")[codes]
-    point, comma = (_read(texts, mark)[codes] for mark in ".,")
-    not_point, not_comma = present & ~np.isfinite(point), present & ~np.isfinite(comma)
-    table.refuse(column, not_point & not_comma, "is not a finite number.")
-    if decimal:
-        problem = f"does not have the decimal mark '{decimal}' that {option} sets."
-        table.refuse(column, not_point if decimal == "." else not_comma, problem)
-        return point if decimal == "." else comma
-    if not_point.any():
-        line = table.cells.index[not_point.argmax()]
-        problem = f"has a decimal point, but line {line} has a decimal comma. Use one of the two."
-        table.refuse(column, not_comma, problem)
-        return comma
-    if not not_comma.any():
-        doubtful = present & (point != comma)
-        if table.separator == ",":  # a comma-separated file doesn't group thousands with points
+class NumberReader:
+    """Reads a file's numbers in batches, all with one decimal mark. `option` sets the mark."""
+
+    def __init__(self, decimal: DecimalMark | None, option: str, separator: str) -> None:
+        self._mark, self._option, self._separator = decimal, option, separator
+        self._problem = f"does not have the decimal mark '{decimal}' that {option} sets."
+        self._doubt: InputError | None = None
+        self._as_comma: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def read(self, cells: Cells, codes: np.ndarray) -> np.ndarray:
+        """The texts that `codes` pick, NaN where missing. `finish` may correct them in place."""
+        present = cells.present
+        if self._mark:
+            numbers = _read(cells.texts, self._mark)
+            if not (present & np.isnan(numbers)).any():
+                return numbers[codes]
+        point, comma = (_read(cells.texts, mark) for mark in ".,")
+        not_point, not_comma = present & np.isnan(point), present & np.isnan(comma)
+        cells.refuse(not_point & not_comma, "is not a finite number.")
+        if not self._mark and (not_point | not_comma).any():
+            self._mark, other = (",", ".") if not_point.any() else (".", ",")
+            row, _ = cells.place(int((not_point if not_point.any() else not_comma).argmax()))
+            self._problem = (
+                f"has a decimal {_NAMES[other]}, but {row} has a decimal {_NAMES[self._mark]}. "
+                "Use one of the two."
+            )
+        if self._mark:
+            cells.refuse(not_point if self._mark == "." else not_comma, self._problem)
+            return (point if self._mark == "." else comma)[codes]
+
+        numbers, doubtful = point[codes], present & (point != comma)
+        if doubtful.any():
+            self._as_comma.append((numbers, comma[codes]))
+        if self._separator == ",":  # a comma-separated file doesn't group thousands with points
             doubtful &= point > comma
-        problem = f"may have a decimal mark or a thousands mark. Set {option} to '.' or ','."
-        table.refuse(column, doubtful, problem)
-    return point
+        if doubtful.any() and not self._doubt:
+            fix = f"Set {self._option}=point or {self._option}=comma."
+            problem = f"may have a decimal mark or a thousands mark. {fix}"
+            self._doubt = cells.error(int(doubtful.argmax()), problem)
+        return numbers
+
+    def finish(self) -> None:
+        """Settle the numbers that came before any had shown the mark."""
+        if self._doubt and not self._mark:
+            raise self._doubt
+        if self._mark == ",":
+            for numbers, as_comma in self._as_comma:
+                numbers[:] = as_comma
 
 
-def _read(texts: pd.Index, decimal: str) -> np.ndarray:
-    """Each text as a number with this decimal mark, or NaN."""
-    group = rf"[{',' if decimal == '.' else '.'}\s'’]"
-    whole = rf"(\d*|[1-9]\d{{0,2}}({group}\d{{3}})+)"
-    number = re.compile(rf"[+-]?(?=[.,]?\d){whole}([{decimal}]\d*)?([eE][+-]?\d+)?")
-    plain = (
-        re.sub(group, "", text).replace(",", ".") if number.fullmatch(text) else "nan"
-        for text in texts
-    )
-    return np.fromiter(map(float, plain), np.float64)
+def _read(texts: pa.Array, decimal: str) -> np.ndarray:
+    """Each text as a finite number with this decimal mark, or NaN."""
+    other = "," if decimal == "." else "."
+    numbers = None
+    if not pc.any(pc.match_substring(texts, other)).as_py():
+        with suppress(pa.ArrowInvalid):  # plain numbers need no pattern, which is far slower
+            numbers = _floats(texts, pc.not_equal(texts, ""), decimal)
+    if numbers is None:
+        group = rf"[{other}\s\p{{Zs}}'’]"
+        whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
+        number = rf"^[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?$"
+        plain = pc.replace_substring_regex(texts, group, "")
+        numbers = _floats(plain, pc.match_substring_regex(texts, number), decimal)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def _floats(texts: pa.Array, usable: pa.Array, decimal: str) -> np.ndarray:
+    pointed = texts if decimal == "." else pc.replace_substring(texts, ",", ".")
+    return pc.if_else(usable, pointed, "nan").cast(pa.float64()).to_numpy()

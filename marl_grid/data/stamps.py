@@ -1,65 +1,87 @@
-"""Parse columns of dates with times of day."""
+"""Parse dates and times of day, as seconds from 1970."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
-from typing import Literal
+from functools import cache, lru_cache
 
 import numpy as np
 import pandas as pd
 
-from marl_grid.data.table import Table
+from marl_grid.data.cells import Cells
+from marl_grid.data.options import DateOrder
 
-DateOrder = Literal["day-first", "month-first"]
+DAY = 86_400
 
+_TIME = r"(\d\d?[:.]\d\d(?:[:.]\d\d)?)(?:[.,]\d+)?\s*([AP]M)?"
+_ZONE = r"\s*(Z|UTC|GMT)?\s*([+-](?:0\d|1[0-4])(?::?[0-5]\d)?)?"
 # Days and times of day recur, so splitting the stamp lets us parse each of them only once.
-_STAMP = re.compile(
-    r"(.{5,40}?)(?:T|,?\s+)(\d\d?[:.]\d\d(?:[:.]\d\d)?)(?:[.,]\d+)?\s*([AP]M)?"
-    r"\s*(Z|UTC|GMT)?([+-](?:0\d|1[0-4])(?::?[0-5]\d)?)?",
-    re.IGNORECASE,
-)
-_NAMED_DAYS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"]
+_STAMP = re.compile(rf"(.{{5,40}}?)(?:(?:T|,?\s+){_TIME}{_ZONE})?", re.IGNORECASE)
+_CLOCK = re.compile(rf"{_TIME}(\s*(?:-|–|to)\s*\d\d?:\d\d\s*(?:[AP]M)?)?", re.IGNORECASE)
+_NAMED_DAYS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d"]
 _ORDERED_DAYS = {"day-first": ["%d %m %Y", "%d %m %y"], "month-first": ["%m %d %Y", "%m %d %y"]}
 _EPOCH = datetime(1970, 1, 1)
-_NOT_A_STAMP = "is not a date with a time of day, such as 2024-01-31 18:05 or 31/01/2024 18:05."
 
 
 def parse_stamps(
-    table: Table, columns: Sequence[str], dates: DateOrder | None, option: str
+    cells: Cells,
+    dates: DateOrder | None,
+    option: str,
+    *,
+    usual: DateOrder | None = None,
+    need_time: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Wall-clock times and the instants they stand for, as datetime64[s] by column and row.
+    """Wall-clock times and their UTC offsets in seconds, NaN where the cell has none.
 
-    Missing cells are NaT. The columns share one date order, which the config key `option` sets.
+    The cells share one date order. `option` sets it, and `usual` is taken if nothing shows it.
     """
-    day_first, month_first, offset = np.stack([_read(table, name) for name in columns], axis=1)
-    present = np.stack([(table.cells[name] != "").to_numpy() for name in columns])
+    day_first, month_first, offset = _read(cells, need_time)
+    present = cells.present
     not_day, not_month = present & np.isnan(day_first), present & np.isnan(month_first)
-
-    def refuse(bad: np.ndarray, problem: str) -> None:
-        for name, rows in zip(columns, bad, strict=True):
-            table.refuse(name, rows, problem)
-
     if dates:
-        refuse(not_day if dates == "day-first" else not_month, f"is not {dates}, as {option} says.")
+        bad = not_day if dates == "day-first" else not_month
+        cells.refuse(bad, f"is not {dates}, as {option} says.")
     elif not_day.any():
-        line = table.cells.index[not_day.any(axis=0).argmax()]
-        refuse(not_month, f"is day-first, but line {line} is month-first. Use one of the two.")
+        row, _ = cells.place(int(not_day.argmax()))
+        cells.refuse(not_month, f"is day-first, but {row} is month-first. Use one of the two.")
         dates = "month-first"
-    elif not not_month.any():
-        problem = f"reads as two dates. Set {option} to day-first or month-first."
-        refuse(present & (day_first != month_first), problem)
+    elif not not_month.any() and not (dates := usual):
+        problem = f"reads as two dates. Set {option}=day-first or {option}=month-first."
+        cells.refuse(present & (day_first != month_first), problem)
     if not np.isnan(offset).all():
-        refuse(present & np.isnan(offset), "has no UTC offset, but other times in the file do.")
-    wall = month_first if dates == "month-first" else day_first
-    return wall.astype("datetime64[s]"), (wall - np.nan_to_num(offset)).astype("datetime64[s]")
+        problem = "has no UTC offset, but other times in the file do."
+        cells.refuse(present & np.isnan(offset), problem)
+    return month_first if dates == "month-first" else day_first, offset
 
 
-def _read(table: Table, column: str) -> np.ndarray:
-    """Three rows of seconds: the stamps read day-first, read month-first, and their offsets."""
-    day_of, clock_of, offset_of = cache(_day), cache(_clock), cache(_offset)
-    texts = table.cells[column].to_numpy()
+def parse_clocks(cells: Cells) -> np.ndarray:
+    """Seconds from midnight, NaN where missing."""
+    clock_of = cache(time_of_day)
+    seconds = np.array([clock_of(text) for text in cells.texts.to_pylist()], np.float64)
+    cells.refuse(cells.present & np.isnan(seconds), "is not a time of day, such as 18:30.")
+    return seconds
+
+
+def time_of_day(text: str) -> float:
+    """Seconds from midnight to a time, or to the start of a range such as 0:00-0:30; else NaN."""
+    with suppress(ValueError):
+        if match := _CLOCK.fullmatch(text):
+            return _clock(match[1], match[2])
+    return np.nan
+
+
+def read_stamp(text: str, need_time: bool = False) -> tuple[float, float, float]:
+    """The stamp read day-first, read month-first, and its offset. ValueError for other text."""
+    if not (match := _STAMP.fullmatch(text)) or (need_time and not match[2]):
+        raise ValueError(text)
+    day, clock, half, utc, offset = match.groups()
+    (day_first, month_first), time = _day(day), _clock(clock or "0:00", half)
+    return day_first + time, month_first + time, _offset(utc, offset)
+
+
+def _read(cells: Cells, need_time: bool) -> np.ndarray:
+    """Three rows, as `read_stamp` gives them."""
+    texts = cells.texts.to_numpy(zero_copy_only=False)
     # The usual spelling is parsed in bulk. pandas would take "now" and "today" for stamps too.
     usual = pd.to_datetime(texts, format="%Y-%m-%d %H:%M:%S", errors="coerce", cache=False)
     wall = (usual.to_numpy("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
@@ -67,19 +89,20 @@ def _read(table: Table, column: str) -> np.ndarray:
     rest = (usual.isna() | (texts == "now") | (texts == "today")) & (texts != "")
     for row in np.flatnonzero(rest).tolist():
         try:
-            if not (match := _STAMP.fullmatch(texts[row])):
-                raise ValueError(texts[row])
-            day, clock, half, utc, offset = match.groups()
-            (day_first, month_first), time = day_of(day), clock_of(clock, half)
+            seconds[row] = read_stamp(texts[row], need_time)
         except ValueError:
-            raise table.error(column, row, _NOT_A_STAMP) from None
-        seconds[row] = day_first + time, month_first + time, offset_of(utc, offset)
+            wanted = "a date with a time of day" if need_time else "a date or stamp"
+            problem = f"is not {wanted}, such as 2024-01-31 18:05 or 31/01/2024 18:05."
+            raise cells.error(row, problem) from None
     return seconds.T
 
 
+@lru_cache(maxsize=20_000)
 def _day(text: str) -> tuple[float, float]:
     """Midnight read day-first and month-first; NaN for a reading that gives no date."""
     words = " ".join(re.split(r"[-/.,\s]+", text)).strip()
+    if words.count(" ") != 2:
+        raise ValueError(text)
     midnights = dict.fromkeys(_ORDERED_DAYS, np.nan)
     for order, layouts in _ORDERED_DAYS.items():
         for layout in _NAMED_DAYS if re.search("[A-Za-z]", text) else ["%Y %m %d", *layouts]:
@@ -92,6 +115,7 @@ def _day(text: str) -> tuple[float, float]:
     return midnights["day-first"], midnights["month-first"]
 
 
+@lru_cache(maxsize=20_000)
 def _clock(text: str, half: str | None) -> float:
     hour, minute, second = map(int, [*re.split("[:.]", text), "0"][:3])
     if max(minute, second) > 59 or (hour, minute, second) > ((12, 59, 59) if half else (24, 0, 0)):

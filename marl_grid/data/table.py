@@ -3,7 +3,6 @@
 import csv
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,13 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from marl_grid.core.errors import InputError, suggest
+from marl_grid.data.cells import MISSING, Cells, name_key
 
 MAX_BYTES = 500_000_000
 MAX_LINES = 5_000_000
 HEADER_LINES = 100
-MISSING = {"", "-", "--", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,15 @@ class Table:
     cells: pd.DataFrame  # stripped text, "" where missing; the index is the line number
     repeated: np.ndarray  # rows that equal an earlier one in every column of the file
 
-    def error(self, column: str, row: int, problem: str) -> InputError:
-        value = self.cells[column].iloc[row][:60]
-        line = self.cells.index[row]
-        return InputError(f"{self.path}, line {line}: {value!r} in column '{column}' {problem}")
+    def column(self, *names: str) -> Cells:
+        """The named columns, one after the other."""
 
-    def refuse(self, column: str, bad: np.ndarray, problem: str) -> None:
-        """Raise for the first row where `bad` is true."""
-        if bad.any():
-            raise self.error(column, int(bad.argmax()), problem)
+        def place(index: int) -> tuple[str, str]:
+            column, row = divmod(index, len(self.cells))
+            return f"line {self.cells.index[row]}", names[column]
+
+        texts = np.concatenate([self.cells[name].to_numpy() for name in names])
+        return Cells(str(self.path), pa.array(texts, pa.string()), place)
 
 
 def read_table(path: Path, columns: Mapping[str, str]) -> Table:
@@ -45,8 +45,8 @@ def read_table(path: Path, columns: Mapping[str, str]) -> Table:
     text = io.TextIOWrapper(io.BytesIO(_read_bytes(path)), "utf-8-sig", "backslashreplace")
     top = [line[:10_000] for line in islice(text, HEADER_LINES)]
     header_line, separator, header = _find_header(path, top, columns)
-    keys = [_key(cell) for cell in header]
-    places = {name: keys.index(_key(name)) for name in columns.values()}
+    keys = [name_key(cell) for cell in header]
+    places = {name: keys.index(name_key(name)) for name in columns.values()}
     cells: dict[str, list[str]] = {name: [] for name in places}
     lines, fingerprints = [], []
     text.seek(0)
@@ -86,18 +86,14 @@ def _read_bytes(path: Path) -> bytes:
     return data
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
 def _find_header(
     path: Path, top: list[str], columns: Mapping[str, str]
 ) -> tuple[int, str, list[str]]:
     """The line number, separator and cells of the row that names most of the columns."""
-    wanted = {_key(name) for name in columns.values()}
+    wanted = {name_key(name) for name in columns.values()}
 
     def likeness(row: list[str]) -> tuple[int, int]:
-        return len(wanted & set(map(_key, row))), sum(cell[:1].isalpha() for cell in row)
+        return len(wanted & set(map(name_key, row))), sum(cell[:1].isalpha() for cell in row)
 
     candidates = [
         (number, mark, [cell.strip() for cell in row])
@@ -112,11 +108,11 @@ def _find_header(
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
     number, separator, header = max(candidates, key=lambda candidate: likeness(candidate[2]))
     for option, name in columns.items():
-        count = [_key(cell) for cell in header].count(_key(name))
+        count = [name_key(cell) for cell in header].count(name_key(name))
         if count > 1:
             raise InputError(f"{path}, line {number}: {count} columns are named '{name}'.")
         if count == 0:
-            others = [c[:60] for c in header[:50] if c and _key(c) not in wanted]
+            others = [c[:60] for c in header[:50] if c and name_key(c) not in wanted]
             raise InputError(
                 f"{path} has no column '{name}' in its header (line {number}). "
                 f"Set {option} to the column's name. {suggest(name, others or header)}"

@@ -1,0 +1,214 @@
+"""Lay the files' values out by meter, day and slot, with one value in each cell."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from marl_grid.core.errors import InputError
+from marl_grid.data.options import ReadOptions
+from marl_grid.data.scan import MAX_CELLS, Block, Scan
+from marl_grid.data.stamps import DAY
+from marl_grid.data.timeline import OFF_GRID, UNDATED, Timeline
+
+
+@dataclass
+class Grid:
+    meter: np.ndarray  # by row; rows are sorted by meter and page
+    page: np.ndarray
+    values: np.ndarray  # float64 (rows, slots), NaN where missing
+
+
+def fill_grid(
+    scans: Sequence[Scan],
+    timeline: Timeline,
+    ids: np.ndarray,
+    options: ReadOptions,
+    left_out: Counter[str],
+) -> Grid:
+    """Adds what it drops to `left_out`, and empties the scans to free their memory."""
+    filler = _Filler(scans, timeline, ids, options, left_out)
+    keys = filler.find_rows()
+    values = filler.fill(len(keys))
+    for scan in scans:
+        scan.blocks.clear()
+    if filler.channels > 1:
+        keys, values = _add_channels(keys, values, left_out)
+    meter, page = np.divmod(keys, len(timeline.day))
+    return Grid(meter.astype(np.int32, copy=False), page.astype(np.int32, copy=False), values)
+
+
+def _add_channels(
+    keys: np.ndarray, values: np.ndarray, left_out: Counter[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """General use plus controlled load, on the days that have any. A blank in either is missing."""
+    left_out["negative"] += int((values < 0).sum())
+    values[values < 0] = np.nan
+    general = keys % 2 == 0
+    second = np.flatnonzero(~general[1:] & (np.diff(keys) == 1)) + 1
+    values[second - 1] += values[second]
+    left_out["blanks"] += (int((~general).sum()) - len(second)) * values.shape[1]
+    return keys[general] // 2, values[general]
+
+
+class _Filler:
+    def __init__(
+        self,
+        scans: Sequence[Scan],
+        timeline: Timeline,
+        ids: np.ndarray,
+        options: ReadOptions,
+        left_out: Counter[str],
+    ) -> None:
+        self.scans, self.timeline, self.ids = scans, timeline, ids
+        self.options, self.left_out = options, left_out
+        self.slots = DAY // timeline.seconds
+        self.channels = 2 if any(scan.layout.channel is not None for scan in scans) else 1
+        self.keys = np.empty(0, np.int64)
+        self.row_of: np.ndarray | None = None
+
+    def _blocks(self) -> Iterator[tuple[Scan, Block, np.ndarray, np.ndarray, np.ndarray]]:
+        """Each block with its cells' pages, slots and row keys."""
+        for scan, pages, slots in zip(
+            self.scans, self.timeline.page, self.timeline.slot, strict=True
+        ):
+            for block in scan.blocks:
+                stamp = block.codes["stamp"][:, 0]
+                page = pages.take(stamp, axis=0)
+                key = block.codes["meter"] * np.int64(len(self.timeline.day)) + page
+                if self.channels > 1:
+                    key = key * 2 + block.codes.get("channel", 0)
+                page, slot, key, _ = np.broadcast_arrays(
+                    page, slots.take(stamp, axis=0), key, block.values
+                )
+                yield scan, block, page, slot, key
+
+    def find_rows(self) -> np.ndarray:
+        """The sorted keys of the rows that have a value. Counts the values that have no place."""
+        span = len(self.ids) * len(self.timeline.day) * self.channels
+        size = sum(block.values.size for scan in self.scans for block in scan.blocks)
+        # A table of all meters and days is quicker than a search, but only if it is fairly full.
+        used = np.zeros(span, bool) if span <= 2 * size else None
+        found, strays = [self.keys], []
+        for scan, block, page, _, key in self._blocks():
+            given = ~np.isnan(block.values)
+            self.left_out["blanks"] += int((~given & (page != UNDATED) & self._named(block)).sum())
+            self.left_out["undated"] += int((given & (page == UNDATED)).sum())
+            if (stray := given & (page == OFF_GRID)).any():
+                strays.append(self._strays(scan, block, stray))
+            # A day of controlled load that is all blank is still missing, not absent.
+            key = key[(page >= 0) & (given | (self.channels > 1))]
+            if used is None:
+                found.append(np.unique(key))
+            else:
+                used[key] = True
+        if strays:
+            self._judge_strays(pd.concat(strays, ignore_index=True), size)
+        if used is None:
+            self.keys = np.unique(np.concatenate(found))
+        else:
+            self.keys = np.flatnonzero(used).astype(np.int32)
+            self.row_of = np.cumsum(used, dtype=np.int32)
+            self.row_of -= 1
+        if len(self.keys) * self.slots > MAX_CELLS:
+            raise InputError(
+                f"{self.scans[0].sheet.source}: {len(self.keys):,} meter-days of {self.slots} "
+                f"intervals are over the limit of {MAX_CELLS:,} values. Read fewer meters or days."
+            )
+        return self.keys
+
+    def _named(self, block: Block) -> np.ndarray:
+        """False on empty rows, which have no id."""
+        return block.codes["meter"] != (0 if self.ids[0] == "" else -1)
+
+    def _strays(self, scan: Scan, block: Block, stray: np.ndarray) -> pd.DataFrame:
+        day = scan.wall[block.codes["stamp"][:, 0]] // DAY
+        meter, day, _ = np.broadcast_arrays(block.codes["meter"], day, stray)
+        line = np.asarray(block.lines)[np.nonzero(stray)[0]]
+        file = next(number for number, other in enumerate(self.scans) if other is scan)
+        return pd.DataFrame({"meter": meter[stray], "day": day[stray], "line": line, "file": file})
+
+    def _judge_strays(self, strays: pd.DataFrame, size: int) -> None:
+        """A few stamps off the grid are left out. Many mean that the interval is wrong for some."""
+        self.left_out["off_grid"] += len(strays)
+        a_day = strays.groupby(["meter", "day"])["line"].transform("size")
+        crowded = a_day.max() >= max(3, self.slots / 2) or len(strays) > max(3, size / 10)
+        line, file = strays.loc[a_day.idxmax(), ["line", "file"]].astype(int)
+        scan, minutes = self.scans[file], self.timeline.seconds // 60
+        if crowded and not self.options.interval and not scan.layout.coded:
+            raise InputError(
+                f"{scan.sheet.source}, {scan.sheet.row_word} {line}: this stamp and "
+                f"{len(strays) - 1:,} more are off the {minutes}-minute grid of the others. Read "
+                f"each interval on its own, or set interval={minutes} to leave these readings out."
+            )
+
+    def _cells(self) -> Iterator[tuple[Scan, Block, np.ndarray, np.ndarray]]:
+        """Each block, which of its values have a cell, and the flat index of those cells."""
+        for scan, block, page, slot, key in self._blocks():
+            placed = (page >= 0) & ~np.isnan(block.values)
+            key = key[placed]
+            row = np.searchsorted(self.keys, key) if self.row_of is None else self.row_of[key]
+            yield scan, block, placed, row * np.int64(self.slots) + slot[placed]
+
+    def fill(self, rows: int) -> np.ndarray:
+        cells = np.full(rows * self.slots, np.nan)
+        repeats = 0
+        for _, block, placed, cell in self._cells():
+            cells[cell] = block.values[placed]
+            repeats += len(cell)
+        repeats -= len(cells) - int(np.isnan(cells).sum())
+        if repeats:
+            disputed = np.zeros(len(cells), bool)
+            for _, block, placed, cell in self._cells():
+                # Close is equal: the same reading may come as text and as a 32-bit float.
+                same = np.isclose(cells[cell], block.values[placed], rtol=2e-7, atol=0)
+                disputed[cell[~same]] = True
+            self.left_out["duplicates"] += repeats - (
+                disputed.any() and self._settle(cells, disputed)
+            )
+        return cells.reshape(rows, self.slots)
+
+    def _settle(self, cells: np.ndarray, disputed: np.ndarray) -> int:
+        """Apply the rule for conflicts. Returns how many repeats they account for."""
+        rule = self.options.duplicates
+        if rule == "refuse":
+            raise self._conflict(disputed)
+        parts = [
+            pd.DataFrame({"cell": cell, "value": block.values[placed]})[disputed[cell]]
+            for _, block, placed, cell in self._cells()
+        ]
+        claims = pd.concat(parts)
+        if rule == "drop":
+            cells[disputed] = np.nan
+        else:
+            settled = claims.groupby("cell")["value"].agg(rule)
+            cells[settled.index] = settled
+        repeats = len(claims) - int(disputed.sum())
+        self.left_out["conflicts"] += len(claims) if rule == "drop" else repeats
+        return repeats
+
+    def _conflict(self, disputed: np.ndarray) -> InputError:
+        first, claims = int(disputed.argmax()), {}
+        for scan, block, placed, cell in self._cells():
+            rows, values = np.nonzero(placed)[0][cell == first], block.values[placed][cell == first]
+            for row, value in zip(rows[:100], values, strict=False):
+                claims.setdefault(value, (scan, scan.where(block, row)))
+        (one, (scan, here)), (two, (other, there)) = [*claims.items()][:2]
+        row, slot = divmod(first, self.slots)
+        day = self.timeline.day[self.keys[row] // self.channels % len(self.timeline.day)]
+        start = np.datetime64(int(day) * DAY + slot * self.timeline.seconds, "s")
+        hint, count = "", int(disputed.sum())
+        late = np.flatnonzero(disputed) % self.slots * self.timeline.seconds > 4 * 3600
+        if not late.any() and self.slots >= 24 and np.isnan(scan.offset).all():
+            hint = " If the clocks went back that night, set timezone= to the homes' zone instead."
+        elif scan.layout.meter is None and scan.layout.across != "meters":
+            option = "meter=NAME" if scan is other else "meter_per_file=true"
+            hint = f" If these are different meters, set {option} instead."
+        return InputError(
+            f"{here} and {there.removeprefix(f'{scan.sheet.source}, ')}: conflicting duplicates. "
+            f"One meter has both {one:.10g} and {two:.10g} for the interval from "
+            f"{str(start)[:-3].replace('T', ' ')} (intervals in conflict: {count:,}). Set "
+            f"duplicates=first, duplicates=last, duplicates=mean or duplicates=drop.{hint}"
+        )

@@ -1,0 +1,171 @@
+"""Find a table under any title rows, and tell what each of its columns holds."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import zip_longest
+from typing import Literal
+
+import numpy as np
+
+from marl_grid.core.errors import InputError, suggest
+from marl_grid.data.cells import MISSING, name_key
+from marl_grid.data.sheets import Sheet
+from marl_grid.data.stamps import DAY, read_stamp, time_of_day
+
+Kind = Literal["empty", "number", "date", "stamp", "clock", "text"]
+DATED = ("date", "stamp")
+TIMED = (*DATED, "clock")
+
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,\s'’]*([eE][+-]?\d+)?")
+_UNIX = re.compile(r"1\d{9}(\d{3})?")
+_COMPACT_DAY = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+_DAY_AND_SLOT = re.compile(r"\d{5}")
+
+
+class NoTable(InputError):
+    """Nothing looks like readings. The message quotes no cell: it could be a personal detail."""
+
+
+@dataclass(frozen=True)
+class Header:
+    source: str
+    names: list[str]  # numbers from 1, where the file has no header
+    line: int  # 0 if there is none
+    start: int  # the first line of readings
+    sample: list[list[str]]  # the first cells of each column
+    kinds: list[Kind]
+
+    def find(self, option: str, name: str | None) -> int | None:
+        """The column that an option names."""
+        if name is None:
+            return None
+        found = [place for place, own in enumerate(self.names) if own == name] or [
+            place for place, own in enumerate(self.names) if name_key(own) == name_key(name)
+        ]
+        if len(found) > 1:
+            raise InputError(f"{self.source}: {len(found)} columns are named '{name}'.")
+        if not found:
+            hint = suggest(name, filter(None, self.names[:50]))
+            raise InputError(f"{self.source} has no column '{name}', which {option}= names. {hint}")
+        return found[0]
+
+    def only(self, option: str, role: str, places: list[int]) -> int | None:
+        """The one column among `places`, if any."""
+        if len(places) > 1:
+            names = ", ".join(f"'{self.names[place][:60]}'" for place in places[:8])
+            raise InputError(
+                f"{self.source}: several columns could hold the {role} ({names}). "
+                f"Set {option}=NAME."
+            )
+        return places[0] if places else None
+
+
+@lru_cache(maxsize=10_000)
+def kind_of(text: str) -> Kind:
+    if text.lower() in MISSING:
+        return "empty"
+    with suppress(ValueError):
+        return "stamp" if np.fmax(*read_stamp(text)[:2]) % DAY else "date"
+    if ":" in text and not np.isnan(time_of_day(text)):
+        return "clock"
+    return "number" if _NUMBER.fullmatch(text) else "text"
+
+
+def find_header(sheet: Sheet, time_names: set[str]) -> Header:
+    """`time_names` are the keys of names under which whole numbers may be Unix times or dates."""
+    if not sheet.top:
+        raise NoTable(f"{sheet.source} is empty.")
+    lines, rows = list(sheet.top), list(sheet.top.values())
+    kinds = [[kind_of(cell) for cell in row] for row in rows]
+    _mark_numeric_times(rows, kinds, time_names)
+    found = _times_across(kinds) or _times_down(kinds) or _coded_times(rows, kinds)
+    if not found:
+        raise NoTable(
+            f"{sheet.source} has no table of readings in its first {len(rows)} rows: no column of "
+            "dates beside numbers, and no header of dates or times. Write dates as 2024-01-31 "
+            "or 31/01/2024, and times as 18:30."
+        )
+    header, body = found
+    above = [] if header is None else rows[header]
+    # Separators after the last column are harmless. Values there are caught row by row.
+    usual = Counter(map(len, rows[body:])).most_common(1)[0][0]
+    filled = any(cell for row in rows[body:] for cell in row[len(above) :])
+    width = len(above) if above and filled else max(usual, len(above))
+    names = [*above, *[""] * (width - len(above))] if above else [*map(str, range(1, width + 1))]
+    sample = [[*column] for column in zip_longest(names, *rows[body:], fillvalue="")][:width]
+    seen = [*zip_longest(["empty"] * width, *kinds[body:], fillvalue="empty")][:width]
+    line = 0 if header is None else lines[header]
+    columns = [column[1:] for column in sample]
+    return Header(sheet.source, names, line, lines[body], columns, [*map(_column_kind, seen)])
+
+
+def _column_kind(seen: tuple) -> Kind:
+    counts = Counter("date" if kind == "stamp" else kind for kind in seen if kind != "empty")
+    kind = max(counts, key=lambda kind: (counts[kind], kind != "text"), default="empty")
+    return "stamp" if kind == "date" and "stamp" in seen else kind
+
+
+def _filled(row: list[Kind]) -> int:
+    return len(row) - row.count("empty")
+
+
+def _mark_numeric_times(rows: list[list[str]], kinds: list[list[Kind]], names: set[str]) -> None:
+    places: list[int] = []
+    for row, seen in zip(rows, kinds, strict=True):
+        for place in places:
+            if place < len(row) and _UNIX.fullmatch(row[place]):
+                seen[place] = "stamp"
+            elif place < len(row) and _COMPACT_DAY.fullmatch(row[place]):
+                seen[place] = "date"
+        texts = (place for place, kind in enumerate(seen) if kind == "text")
+        places = [place for place in texts if name_key(row[place]) in names] or places
+
+
+def _times_across(kinds: list[list[Kind]]) -> tuple[int, int] | None:
+    """A header of dates or times of day: the fullest row, with no times under its own."""
+    fullest = max(map(_filled, kinds))
+    for index, row in enumerate(kinds[:-1]):
+        places = [place for place, kind in enumerate(row) if kind in TIMED]
+        if len(places) > 1 and "number" not in row and _filled(row) >= fullest - 1:
+            below = [other for other in kinds[index + 1 :] if other != row]
+            under = Counter(other[p] for other in below for p in places if p < len(other))
+            if under["number"] > under["text"] and not any(under[kind] for kind in TIMED):
+                return index, index + 1
+    return None
+
+
+def _times_down(kinds: list[list[Kind]]) -> tuple[int | None, int] | None:
+    """Rows with a date and a number, under the fullest row that has no date."""
+    shapes = [tuple(place for place, kind in enumerate(row) if kind in DATED) for row in kinds]
+    dated = [index for index, shape in enumerate(shapes) if shape]
+    if not dated:
+        return None
+    usual = Counter(shapes[index] for index in reversed(dated)).most_common(1)[0][0]
+    body = [index for index in dated if shapes[index] == usual]
+    body = [index for index in body if "number" in kinds[index]] or body
+    # One dated row alone may be part of the title, as in "Exported, 2024-01-31, 2 meters".
+    first = next((a for a, b in zip(body, body[1:], strict=False) if b == a + 1), body[-1])
+    undated = [index for index in reversed(range(first)) if not shapes[index]]
+    header = max(undated, key=lambda index: _filled(kinds[index]), default=None)
+    needed = sum(kind in (*TIMED, "number") for kind in kinds[first]) - 1
+    if header is not None and _filled(kinds[header]) >= max(needed, 1 + (needed > 1)):
+        return (header, header + 1) if "number" in kinds[first] or len(body) > 2 else None
+    return (None, min(first, dated[0])) if "number" in kinds[first] else None
+
+
+def _coded_times(rows: list[list[str]], kinds: list[list[Kind]]) -> tuple[None, int] | None:
+    """The Irish trial's rows: a meter, five digits for the day and slot, and a value."""
+    coded = [
+        index
+        for index, row in enumerate(rows)
+        if len(row) > 2 and not any(row[3:]) and _DAY_AND_SLOT.fullmatch(row[1])
+    ]
+    if len(coded) * 2 < len(rows) or kinds[coded[0]][0] != "number":
+        return None
+    # Spreadsheets' serial dates have five digits too, but they don't keep to a day's 50 slots.
+    slots = [int(rows[index][1][3:]) for index in coded]
+    named = any("date" in cell.lower() for row in rows[: coded[0]][-1:] for cell in row[1:2])
+    return None if named or np.mean([0 < s <= 50 for s in slots]) < 0.9 else (None, coded[0])

@@ -1,0 +1,68 @@
+"""What a user can say about meter files. Whatever is left unset is read from the files."""
+
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict
+
+from marl_grid.core.settings import Settings
+
+DAY_MINUTES = 1440
+INTERVALS = [minutes for minutes in range(5, DAY_MINUTES + 1) if DAY_MINUTES % minutes == 0]
+UNITS = {"kWh": 1.0, "Wh": 1e-3, "MWh": 1e3, "kW": 1.0, "W": 1e-3, "MW": 1e3}  # in kWh or kW
+
+DateOrder = Literal["day-first", "month-first"]
+DecimalMark = Literal[".", ","]
+
+
+def unit_named(word: str) -> str | None:
+    return next((unit for unit in UNITS if unit.lower() == word.lower()), None)
+
+
+def _unit(word: str) -> str:
+    if not (unit := unit_named(word)):
+        raise ValueError(f"should be one of {', '.join(UNITS)}, not {word!r}")
+    return unit
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone such as Europe/London or UTC") from None
+    return name
+
+
+def _interval(minutes: int) -> int:
+    if minutes not in INTERVALS:
+        raise ValueError(f"should be 5 to 1440 minutes and divide a day evenly, not {minutes}")
+    return minutes
+
+
+def _mark(word: object) -> object:
+    # Words, because a bare comma is awkward in a shell and in YAML.
+    return {"point": ".", "comma": ","}.get(word, word) if isinstance(word, str) else word
+
+
+Zone = Annotated[str, AfterValidator(_zone)]
+
+
+class ReadOptions(Settings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # a column or sheet named 2024
+
+    meter: str | None = None  # the column of meter ids
+    time: str | None = None  # the column of stamps, or of times of day beside a date
+    date: str | None = None  # the column of dates, where the time of day is elsewhere
+    value: str | None = None  # the column of readings in a long table
+    layout: Literal["long", "wide"] | None = None  # wide: one column a meter
+    sheet: str | None = None
+    meter_per_file: bool = False  # files without ids are one meter each, named by the file
+    unit: Annotated[str, AfterValidator(_unit)] | None = None
+    cumulative: bool | None = None
+    decimal: Annotated[DecimalMark, BeforeValidator(_mark)] | None = None
+    dates: DateOrder | None = None
+    stamps: Literal["start", "end"] | None = None
+    interval: Annotated[int, AfterValidator(_interval)] | None = None  # minutes
+    timezone: Zone | None = None  # of the homes' clocks
+    file_timezone: Zone | None = None  # of stamps without an offset, if that is another
+    duplicates: Literal["refuse", "first", "last", "mean", "drop"] = "refuse"
