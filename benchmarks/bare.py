@@ -30,7 +30,7 @@ def reader(simulation):
 
 def networks(simulation, stage, outputs):
     return {
-        role: MLP(**learner.network).build(simulation.layout(role).width, outputs)
+        role: MLP(**learner.network).build(simulation.layout(role), outputs)
         for role, learner in stage.learn.items()
     }
 

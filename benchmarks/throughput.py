@@ -20,7 +20,7 @@ from marl_grid.experiment.loading import load_config
 
 HERE = Path(__file__).parent
 # Stock RLlib is tried with each of these numbers of environments, and its best counts.
-STOCK_ENVS = {"ppo": (16, 32, 128), "dqn": (1, 5, 25)}
+STOCK_ENVS = {"ppo": (16, 32, 128), "dqn": (1, 5)}  # more would cut episodes, and crash its replay
 
 
 def prepare(config):

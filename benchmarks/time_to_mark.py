@@ -78,7 +78,7 @@ def rounds_of_ours(plan):
     (step,) = plan.steps.values()
     match = step.lineup.match(plan.simulation)
     discounts = {role: learner.discount for role, learner in step.stage.learn.items()}
-    job = Job(match, discounts, step.method, step.stage.steps, [0], plan.config.seed)
+    job = Job([match], discounts, step.method, step.stage.steps, [0], plan.config.seed)
     build_algorithm(job).training_step()  # loads the compiled loops, as stock's set-up does
     algorithm = build_algorithm(job)
     while True:

@@ -44,6 +44,7 @@ attacks:
   overstate: {name: constant_lie, share: 1}
   understate: {name: constant_lie, share: -1}
   large_order: {name: constant_order, size: 1}
+  medium_order: {name: constant_order, size: 0.5}
   small_order: {name: constant_order, size: 0.2}
 
 evaluation:

@@ -8,9 +8,11 @@ if TYPE_CHECKING:
     from marl_grid.core.filter import Filter, Filtered
     from marl_grid.core.perturbation import Perturbation
     from marl_grid.core.player import Script
+    from marl_grid.data.meters import read_meters
     from marl_grid.envs import parallel_env
     from marl_grid.envs.market.clearing import clear_auction
     from marl_grid.experiment.commands import evaluate, run, train
+    from marl_grid.experiment.detection import detect
     from marl_grid.policies.policy import load_policy
 
 # Imported on first use: torch and Ray take seconds, and an environment needs neither.
@@ -22,9 +24,11 @@ _HOMES = {
     "Script": "core.player",
     "TrainingError": "core.errors",
     "clear_auction": "envs.market.clearing",
+    "detect": "experiment.detection",
     "evaluate": "experiment.commands",
     "load_policy": "policies.policy",
     "parallel_env": "envs",
+    "read_meters": "data.meters",
     "run": "experiment.commands",
     "train": "experiment.commands",
 }
@@ -36,9 +40,11 @@ __all__ = [
     "Script",
     "TrainingError",
     "clear_auction",
+    "detect",
     "evaluate",
     "load_policy",
     "parallel_env",
+    "read_meters",
     "run",
     "train",
 ]

@@ -1,10 +1,11 @@
 """The `marl-grid` command. Imports wait until a command runs, so that --help is quick."""
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,6 +26,26 @@ Overrides = Annotated[
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A new or empty folder for the output.")
 ]
+Files = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE... [KEY=VALUE]...", help="Meter files, then options such as dates=day-first."
+    ),
+]
+
+
+def _paths_and_settings(words: list[str]) -> tuple[list[str], list[str]]:
+    paths = [word for word in words if "=" not in word or Path(word).exists()]
+    return paths, [word for word in words if word not in paths]
+
+
+def _options(settings: list[str]) -> dict[str, Any]:
+    """A reader's options, checked before they become keyword arguments."""
+    from marl_grid.core.settings import parse
+    from marl_grid.data.options import ReadOptions
+
+    given = dict(word.split("=", 1) for word in settings)
+    return parse(ReadOptions, given).model_dump(exclude_unset=True)
 
 
 @contextmanager
@@ -64,9 +85,50 @@ def evaluate(
     """Play saved attackers against saved defenses, within or across runs."""
     from marl_grid.experiment import commands
 
-    runs = [word for word in arguments if "=" not in word or Path(word).is_dir()]
     with _one_message():
-        commands.evaluate(runs, [word for word in arguments if word not in runs], out=out)
+        commands.evaluate(*_paths_and_settings(arguments), out=out)
+
+
+@app.command()
+def data(
+    arguments: Files,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Say what is read from meter files, and what is left out."""
+    from marl_grid.data.meters import read_meters
+
+    files, settings = _paths_and_settings(arguments)
+    with _one_message():
+        readings = read_meters(files, **_options(settings))
+    print(json.dumps(readings.summary(), indent=1) if as_json else readings.describe())
+
+
+@app.command()
+def detect(
+    run: Annotated[Path, typer.Argument(metavar="DIR", help="A run of the meters environment.")],
+    arguments: Files,
+    out: Annotated[Path, typer.Option(metavar="CSV", help="A new file for the ranking.")],
+    stage: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default, the run's last defense.")
+    ] = None,
+    feeders: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of each meter's feeder.")
+    ] = None,
+    feeder_readings: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The feeder meters' readings.")
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Known thieves, to score the ranking by.")
+    ] = None,
+) -> None:
+    """Rank your meters with a trained detector, most suspicious first."""
+    from marl_grid.experiment import detection
+
+    files, settings = _paths_and_settings(arguments)
+    extra = {"feeders": feeders, "feeder_readings": feeder_readings, "labels": labels}
+    with _one_message():
+        found = detection.detect(run, files, out=out, stage=stage, **extra, **_options(settings))
+    print(*found.notes, f"Ranking: {out}", sep="\n")
 
 
 @app.command("config")
@@ -110,8 +172,10 @@ def show_list() -> None:
         groups[f"Environment {name}"] = {
             "scripts": {**domain.scripts},
             "filters": {**domain.filters},
+            "networks": {**domain.networks},
         }
     for title, kinds in groups.items():
         print(f"\n{title}")
         for kind, names in kinds.items():
-            print(f"  {kind:18}{', '.join(names)}")
+            if names:
+                print(f"  {kind:18}{', '.join(names)}")

@@ -4,6 +4,7 @@ import os
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 import torch
 import yaml
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
@@ -14,6 +15,7 @@ from marl_grid.core.chain import Episodes, Rollout
 from marl_grid.core.features import Field
 from marl_grid.core.settings import Settings
 from marl_grid.core.simulation import Role, Simulation
+from marl_grid.data.synthetic import SyntheticHomes, synthetic_fleet
 from marl_grid.networks.architectures import Architecture
 from marl_grid.policies.catalog import script_for
 from marl_grid.policies.lineup import Lineup
@@ -55,7 +57,7 @@ class Guess(Simulation):
         return {("guesser", "utility"): Ratio.per_episode(state["paid"].mean(axis=1) / 2)}
 
     def tampered(self, state):
-        return np.zeros(len(state["cue"]), bool)
+        return np.zeros((len(state["cue"]), 1), bool)
 
     def draw_episode(self, figure, plays):
         figure.subplots().plot([state["paid"].sum() for state in plays["no attack"]])
@@ -85,8 +87,8 @@ class Greedy(Perturbation):
 
 
 class Linear(Architecture):
-    def build(self, inputs, outputs):
-        return torch.nn.Linear(inputs, outputs)
+    def build(self, layout, outputs):
+        return torch.nn.Linear(layout.width, outputs)
 
 
 def scripted(simulation, filters=(), **scripts):
@@ -111,3 +113,19 @@ def figure(table, **keys):
     rows = table.loc[(table[list(keys)] == list(keys.values())).all(axis=1)]
     assert len(rows) == 1, (keys, rows)
     return rows.iloc[0]
+
+
+def write_readings(path, homes, days):
+    """A long table of synthetic readings, as a user would bring it."""
+    settings = SyntheticHomes(homes=homes, days=days, vacant=0, solar=0, faulty=0)
+    readings = synthetic_fleet(settings).readings
+    starts = readings.day[:, None] + np.arange(48) * np.timedelta64(30, "m")
+    table = pd.DataFrame(
+        {
+            "meter": [f"home-{meter:03}" for meter in readings.meter.repeat(48)],
+            "timestamp": starts.ravel(),
+            "kwh": readings.kwh.ravel().astype(float).round(3),
+        }
+    )
+    table.to_csv(path, index=False)
+    return table

@@ -11,8 +11,8 @@ from marl_grid.networks.player import NetworkPlayer
 
 
 class FGSM(Perturbation):
-    """Pushes each lever to the limit in the direction that makes the victims' best actions less
-    likely. It knows their network and observations, but not the filters."""
+    """Pushes each lever to the limit, towards the action that the attacker wants or else away
+    from the victims' best. It knows a network and the observations, but not the filters."""
 
     needs_network = True
 
@@ -29,11 +29,15 @@ class FGSM(Perturbation):
         if not (low.any() or high.any()):
             return low
         layout, acting = victim.layout, observations[f"{victim.role}.acts"]
-        features = torch.from_numpy(layout.read(observations, acting.shape[1])[acting])
+        acting = acting & (low < high).any(axis=2)
+        features = torch.from_numpy(layout.rows(observations, acting))
         outputs = victim.network(features.requires_grad_())
-        best = torch.from_numpy(victim.head.best(outputs))
-        cross_entropy = -victim.head.log_prob(outputs, best).sum()
-        (gradient,) = torch.autograd.grad(cross_entropy, features)
+        if surface.wanted is None:
+            aim = -victim.head.log_prob(outputs, torch.from_numpy(victim.head.best(outputs)))
+        else:
+            # As a margin, because the probability of a sure verdict has no gradient left.
+            aim = outputs[:, surface.wanted] - outputs.mean(dim=1)
+        (gradient,) = torch.autograd.grad(aim.sum(), features)
 
         directions = np.zeros((low.shape[2], layout.width))
         for name in surface.moves.keys() & layout.fields.keys():

@@ -41,8 +41,14 @@ class Ratio(NamedTuple):
         return float(self.total.sum() / weight) if weight else float("nan")
 
 
-# Keyed by (role, metric). Figures of the whole system have the role "all".
-Metrics = dict[tuple[str, str], Ratio]
+Key = tuple[str, str]  # (role, metric). Figures of the whole system have the role "all".
+Metrics = dict[Key, Ratio]
+CURVE = "curve"  # the role of metrics that are points of a chart, and no use in a table
+
+
+def tagged(metrics: Metrics) -> dict[str, float]:
+    """Means by `role/metric`, for learning curves."""
+    return {"/".join(key): ratio.mean() for key, ratio in metrics.items() if key[0] != CURVE}
 
 
 def join_metrics(parts: list[Metrics]) -> Metrics:

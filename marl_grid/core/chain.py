@@ -45,6 +45,7 @@ class Match:
     players: Mapping[str, Player]
     filters: Sequence[Filter] = ()
     perturbation: Perturbation | None = None
+    substitute: Player | None = None  # the attacker's own model of its victim
 
 
 class Rollout:
@@ -81,6 +82,8 @@ class Rollout:
         roles = self.simulation.roles
         acting = acting or {role: self.acting(role) for role in roles}
         checked = {role: roles[role].check(role, actions[role], acting[role]) for role in roles}
+        if substitute := self.match.substitute:
+            checked["substitute"] = substitute.act(self._sent, self.player_draws("substitute"))
         rewards = self.simulation.step(self.state, checked, acting, self._world.stream(self.step))
         self.step += 1
         self._observe()
@@ -105,39 +108,54 @@ class Rollout:
             self.play_step()
         metrics = self.simulation.metrics(self.state)
         for role, (flagged, screened) in self._alarms.items():
-            metrics[role, "false_alarms"] = Ratio(flagged[0], screened[0])
-            metrics[role, "recall"] = Ratio(flagged[1], screened[1])
+            metrics.setdefault((role, "false_alarms"), Ratio(flagged[0], screened[0]))
+            metrics.setdefault((role, "recall"), Ratio(flagged[1], screened[1]))
         return metrics
 
     def _observe(self) -> None:
-        seen = self.simulation.observe(self.state)
-        seen["step"] = np.full(len(self.draws.episodes), self.step)
+        self._sent = self._look()
         self.tampered = self.simulation.tampered(self.state)
         if self.match.perturbation and not self.done:
-            seen = self._perturb(self.match.perturbation, seen)
-        self.observations, self.flags = self._filters.commit(seen, self.filter_draws())
+            self._sent = self._perturb(self.match.perturbation, self._sent)
+        self.observations, self.flags = self._filters.commit(self._sent, self.filter_draws())
         for role, flagged in self.flags.items():
-            screened = seen[f"{role}.acts"]
-            episodes = np.arange(len(screened))
-            counts = self._alarms.setdefault(role, np.zeros((2, 2, len(screened))))
-            kind = self.tampered.astype(int)
-            counts[0, kind, episodes] += (flagged & screened).sum(axis=1)
-            counts[1, kind, episodes] += screened.sum(axis=1)
+            acting = self._sent[f"{role}.acts"]
+            counts = self._alarms.setdefault(role, np.zeros((2, 2, len(acting))))
+            for kind, screened in enumerate((acting & ~self.tampered, acting & self.tampered)):
+                counts[0, kind] += (flagged & screened).sum(axis=1)
+                counts[1, kind] += screened.sum(axis=1)
+
+    def _look(self) -> Arrays:
+        step = np.full(len(self.draws.episodes), self.step)
+        return self.simulation.observe(self.state) | {"step": step}
 
     def _perturb(self, perturbation: Perturbation, seen: Arrays) -> Arrays:
         surface = self.simulation.surfaces[perturbation.surface]
+        if not seen[f"{surface.role}.acts"].any() and surface.commit:
+            return seen
         low, high = surface.limits(self.state)
-        victim = self.match.players[surface.role]
+        victim = self.match.substitute or self.match.players[surface.role]
         draws = self.draws.stream("attack", self.step)
         levers: Floats = np.clip(perturbation(seen, surface, (low, high), victim, draws), low, high)
         if levers.shape != low.shape or np.isnan(levers).any():
             raise InputError(f"{perturbation.name}: must return numbers with shape {low.shape}")
-        self.tampered = self.tampered | levers.any(axis=(1, 2))
+        if surface.commit:
+            surface.commit(self.state, levers)
+            self.tampered = self.simulation.tampered(self.state)
+            return self._look()
+        self.tampered = self.tampered | levers.reshape(len(levers), -1).any(axis=1, keepdims=True)
         return surface.apply(seen, levers, self.simulation.fields)
 
 
-def play(match: Match, episodes: Episodes) -> Metrics:
+def rollouts(matches: Sequence[Match], episodes: Episodes) -> Iterator[Rollout]:
+    """Any number of episodes in batches. The worlds go to the matches in turn."""
+    turn = episodes.numbers // episodes.replicas % len(matches)
+    for place, match in enumerate(matches):
+        share = replace(episodes, numbers=episodes.numbers[turn == place])
+        yield from (Rollout(match, batch) for batch in share.batches(match.simulation))
+
+
+def play(match: Match | Sequence[Match], episodes: Episodes) -> Metrics:
     """The figures of any number of episodes."""
-    return join_metrics(
-        [Rollout(match, part).finish() for part in episodes.batches(match.simulation)]
-    )
+    matches = [match] if isinstance(match, Match) else match
+    return join_metrics([rollout.finish() for rollout in rollouts(matches, episodes)])

@@ -1,6 +1,7 @@
 """The errors that users see as one message, without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +11,15 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """Training could not go on. The command exits with status 1."""
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Put the key or file in front of a message from code that doesn't know it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def suggest(word: object, valid: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numba import njit
 
-from marl_grid.core.arrays import Array, Arrays, Floats
+from marl_grid.core.arrays import Array, Arrays, Bools, Floats
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,19 @@ class Layout:
         """float32, with shape (episodes, agents, width)."""
         out = np.empty((len(observations["step"]), agents, self.width), np.float32)
         for name, field in self.fields.items():
-            values = field.by_agent(np.asarray(observations[name], float))
+            values = field.by_agent(observations[name])
+            values = values if values.dtype == np.float32 else np.asarray(values, float)
             if values.shape[:2] not in ((len(out), agents), (len(out), 1)):
                 raise ValueError(f"{name} has shape {values.shape[:2]} for {out.shape[:2]} agents")
             _scale(values, float(field.centre), 1 / field.scale, out, self.columns[name].start)
         return out
+
+    def rows(self, observations: Arrays, acting: Bools) -> Floats:
+        """The vectors of the acting agents, with shape (rows, width)."""
+        if not acting.any():
+            return np.empty((0, self.width), np.float32)
+        vectors = self.read(observations, acting.shape[1]).reshape(acting.size, self.width)
+        return vectors if acting.all() else vectors[np.flatnonzero(acting)]
 
     def space(self) -> Box:
         ends = {
@@ -83,8 +91,15 @@ class Layout:
 @njit(cache=True)
 def _scale(values: Floats, centre: float, factor: float, out: Floats, first: int) -> None:
     """Faster than numpy, whose inner loop would run over a field's few columns."""
-    shared = values.shape[1] == 1
-    for column in range(values.shape[2]):
+    shared, width = values.shape[1] == 1, values.shape[2]
+    if width >= 8:
+        for e in range(out.shape[0]):
+            for agent in range(out.shape[1]):
+                row, into = values[e, 0 if shared else agent], out[e, agent, first:]
+                for column in range(width):
+                    into[column] = (row[column] - centre) * factor
+        return
+    for column in range(width):
         for e in range(out.shape[0]):
             for agent in range(out.shape[1]):
                 value = values[e, 0 if shared else agent, column]

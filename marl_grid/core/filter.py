@@ -14,6 +14,8 @@ from marl_grid.core.settings import Component
 if TYPE_CHECKING:
     from marl_grid.core.simulation import Split
 
+THRESHOLD_DECISIONS = 100_000  # honest ones, on which a rate of false alarms is set
+
 
 class Filtered(NamedTuple):
     # Only the observations that change. Clearing `<role>.acts` makes an agent sit the step out.
@@ -27,8 +29,12 @@ class Examples(Protocol):
     def __call__(self, episodes: int, *, attacked: bool, split: "Split" = "train") -> Arrays:
         """Observations as they would reach the filter, with all steps along the first axis.
 
-        With `attacked`, only steps in which the stage's attack changed something.
+        With `attacked`, only steps in which the stage's attack changed something. `tampered`
+        says which observations are false.
         """
+
+    def player(self, stage: str, role: str) -> Any:
+        """A player of an earlier stage, for a filter to wrap."""
 
 
 class Filter(Component):
@@ -41,6 +47,9 @@ class Filter(Component):
     def weights(self) -> Arrays:
         """What `fit` returned. It is saved with the policies behind the filter."""
         return self._weights
+
+    def check(self, simulation: Any, stages: Mapping[str, Mapping[str, Any]]) -> None:
+        """Raise InputError for settings that can't work. `stages` has earlier stages' players."""
 
     def fit(self, simulation: Any, examples: Examples, seed: int) -> Arrays:
         return {}

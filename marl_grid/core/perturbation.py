@@ -23,6 +23,10 @@ class Surface:
     role: str  # whose decisions the attack means to sway
     moves: Mapping[str, Floats]  # observation -> its change per unit of each lever, (levers, width)
     limits: Callable[[Arrays], tuple[Floats, Floats]]  # state -> lowest and highest setting
+    wanted: int | None = None  # the action that the attacker wants, or else any but the best
+    script: str | None = None  # plays the attacker's role meanwhile
+    # Where the levers are real reports with consequences, this writes them into the state.
+    commit: Callable[[Arrays, Floats], None] | None = None
 
     def apply(self, observations: Arrays, levers: Floats, fields: Mapping[str, Field]) -> Arrays:
         moved = dict(observations)
@@ -36,6 +40,7 @@ class Perturbation(Component):
     """Chooses a setting of a surface's levers in each step. The chain clips it to the limits."""
 
     surface: str
+    substitute: str | None = None  # a stage whose network it gets in place of the victim's
     needs_network: ClassVar[bool] = False
 
     @abstractmethod

@@ -58,4 +58,9 @@ class Random(Script):
         return (share * option_counts(space)).astype(np.int64)
 
 
+def confidence(margin: Array) -> Array:
+    """A graded action from a score that means yes above 0. Unlike a sigmoid, it makes no ties."""
+    return 0.5 + np.arctan(np.asarray(margin, float)) / np.pi
+
+
 SCRIPTS = {"random": "marl_grid.core.player:Random"}

@@ -1,12 +1,20 @@
 """Checked settings, and components that a config names."""
 
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from marl_grid.core.errors import InputError, suggest
@@ -15,6 +23,15 @@ from marl_grid.core.errors import InputError, suggest
 Spec = Annotated[
     dict[str, Any], BeforeValidator(lambda spec: {"name": spec} if isinstance(spec, str) else spec)
 ]
+
+
+def user_path(path: str | Path) -> Path:
+    # Unlike Path.expanduser, this leaves an unknown user's `~name` for the caller's own error.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+# Absolute, so that a run's config finds the file from any folder.
+File = Annotated[Path, AfterValidator(lambda path: user_path(path).absolute())]
 
 
 class Settings(BaseModel):
@@ -30,7 +47,10 @@ class Settings(BaseModel):
                 context = {"key": key, "hint": suggest(key, cls.model_fields)}
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
             # YAML reads yes and off as booleans, which pydantic would take for 1 and 0.
-            if isinstance(value, bool) and not _takes_booleans(cls.model_fields[key].annotation):
+            items = value if isinstance(value, list) else [value]
+            if any(isinstance(item, bool) for item in items) and not _takes_booleans(
+                cls.model_fields[key].annotation
+            ):
                 raise PydanticCustomError("boolean", "can't be true or false", {"key": key})
         return given
 

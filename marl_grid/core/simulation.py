@@ -1,14 +1,14 @@
 """What a domain provides: roles, observations, rules and metrics, for many episodes at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints, Metrics
+from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints, Key, Metrics
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError
 from marl_grid.core.features import Field, Layout
@@ -35,6 +35,8 @@ class Role:
     # axes lets PPO choose along each one separately.
     menus: Mapping[str, Ints] = field(default_factory=dict)
     script: str = "random"  # plays the role where a stage names nobody else
+    # A yes-or-no action may also be given as a confidence from 0 to 1, which is yes above a half.
+    graded: bool = False
 
     def check(self, name: str, actions: Array, acting: Bools) -> Array:
         """The actions in their space's type. Those of masked agents become harmless ones."""
@@ -58,12 +60,34 @@ class Role:
         if not acting.all():
             actions = np.where(acting.reshape(acting.shape + (1,) * (len(shape) - 2)), actions, low)
         valid = (actions >= low) & (actions <= high)  # false for NaN
-        if actions.dtype.kind == "f" and not isinstance(space, Box):
+        if actions.dtype.kind == "f" and not (isinstance(space, Box) or self.graded):
             valid &= actions == np.floor(actions)
         if not valid.all():
             episode, agent = np.argwhere(~valid)[0][:2]
             raise InputError(f"{name}_{agent}: action {actions[episode, agent]} is not in {space}")
-        return actions.astype(space.dtype, copy=False)
+        return actions if self.graded else actions.astype(space.dtype, copy=False)
+
+
+class Stake(NamedTuple):
+    """What an attack puts at risk. Damage is its fall."""
+
+    metric: Key
+    words: str
+
+
+class Outcome(NamedTuple):
+    values: dict[Key, float]
+    adapted: bool
+
+
+# Defense -> attack -> how they met at the largest budget.
+Figures = Mapping[str, Mapping[str, Outcome]]
+
+
+class Chart(NamedTuple):
+    title: str
+    note: str
+    figure: "Figure"
 
 
 class Simulation(ABC):
@@ -76,6 +100,13 @@ class Simulation(ABC):
     # Built-in names and their import paths, so that nothing is imported before it's used.
     scripts: ClassVar[Mapping[str, str]] = {}
     filters: ClassVar[Mapping[str, str]] = {}
+    networks: ClassVar[Mapping[str, str]] = {}
+    budgets: ClassVar[tuple[float, ...]] = (0.0, 2.5, 5.0, 10.0)  # a config's, by default
+    usual_budget: ClassVar[float] = 5.0  # the PettingZoo view's, by default
+    max_budget: ClassVar[float] = MAX_BUDGET
+    # Whether the defending players are themselves the defense, as detectors are.
+    players_defend: ClassVar[bool] = False
+    columns: ClassVar[tuple[Key, ...]] = ()  # the metrics that the report's tables add
 
     settings: Any
     roles: dict[str, Role]
@@ -83,8 +114,8 @@ class Simulation(ABC):
     surfaces: dict[str, Surface]
     horizon: int
     attacker: str | None  # the adversary's role
-    victim: str  # damage is the fall in this role's utility
-    headline: tuple[str, str]  # the metric by which learned and scripted defenders are compared
+    victim: str
+    headline: Key  # the metric by which learned and scripted defenders are compared
     budget_meaning: str
     provenance: str  # where the data comes from, and what is synthetic
 
@@ -101,7 +132,10 @@ class Simulation(ABC):
 
     @abstractmethod
     def step(self, state: Arrays, actions: Arrays, acting: Arrays, draws: Draws) -> Arrays:
-        """Advance `state` in place and return each role's rewards, (episodes, agents)."""
+        """Advance `state` in place and return each role's rewards, (episodes, agents).
+
+        Where the attacker has a substitute of its victim, `actions["substitute"]` is its choice.
+        """
 
     @abstractmethod
     def metrics(self, state: Arrays) -> Metrics:
@@ -109,15 +143,40 @@ class Simulation(ABC):
 
     @abstractmethod
     def tampered(self, state: Arrays) -> Bools:
-        """Which episodes' observations now hold a false report. Filters never see this."""
+        """Which observations now hold a false report: (episodes, 1), or (episodes, agents) for
+        each of the victims. Filters see this only while they are fitted."""
 
     @abstractmethod
     def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
         """Draw one episode for the report, from its states under each named attack."""
 
-    def layout(self, role: str) -> Layout:
-        return Layout({name: self.fields[name] for name in self.roles[role].reads})
+    def charts(self, results: "Figures") -> list["Chart"]:
+        """The domain's own charts, from the figures of each defense and attack."""
+        return []
+
+    def record(self) -> Arrays:
+        """What saved policies should remember about their data."""
+        return {}
+
+    def overlap(self, env: Mapping[str, Any], record: Arrays) -> str | None:
+        """Why this test data isn't new to policies made with those settings, if it isn't."""
+        return None
+
+    def decisions(self, role: str) -> int:
+        """The most that a role's agents can take in an episode."""
+        return self.horizon * self.roles[role].count
+
+    def readable(self, role: str) -> Sequence[str]:
+        """The observations that a role's network may read: none that its owner couldn't know."""
+        return self.roles[role].reads
+
+    def layout(self, role: str, reads: Sequence[str] | None = None) -> Layout:
+        return Layout({name: self.fields[name] for name in reads or self.roles[role].reads})
 
     @property
     def defenders(self) -> list[str]:
         return [role for role in self.roles if role != self.attacker]
+
+    @property
+    def stake(self) -> Stake:
+        return Stake((self.victim, "utility"), f"each {self.victim}'s utility")

@@ -12,7 +12,7 @@ from pettingzoo import ParallelEnv
 from marl_grid.core.arrays import Array, Floats, Metrics
 from marl_grid.core.chain import Episodes, Match, Rollout
 from marl_grid.core.errors import InputError, suggest
-from marl_grid.core.simulation import MAX_BUDGET, Simulation, Split
+from marl_grid.core.simulation import Simulation, Split
 
 Observations = dict[str, Floats]
 Infos = dict[str, dict[str, Any]]
@@ -31,7 +31,7 @@ class SimulationEnv(ParallelEnv):
             raise InputError(f"split: should be train, validation or test, not {split!r}")
         self.metadata = {"name": name, "render_modes": []}
         self.simulation = simulation
-        self.budget, self.split = _checked(budget), split
+        self.budget, self.split = _checked(budget, simulation), split
         self.names = {
             role: [f"{role}_{index}" for index in range(spec.count)]
             for role, spec in simulation.roles.items()
@@ -58,7 +58,7 @@ class SimulationEnv(ParallelEnv):
         self, seed: int | None = None, options: Mapping[str, Any] | None = None
     ) -> tuple[Observations, Infos]:
         """Start the seed's first episode, or without a seed the next one."""
-        budget = _checked((options or {}).get("budget", self.budget))
+        budget = _checked((options or {}).get("budget", self.budget), self.simulation)
         self._seed, self._episode = (self._seed, self._episode + 1) if seed is None else (seed, 0)
         episodes = Episodes(self._seed, self.split, np.array([self._episode]), [budget])
         self.rollout = Rollout(self._match, episodes)
@@ -70,6 +70,8 @@ class SimulationEnv(ParallelEnv):
     ) -> tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         if not self.agents:
             raise InputError("no episode is running: call reset() first")
+        if not isinstance(actions, Mapping):
+            raise InputError("actions should be a dict from each agent's name to its action")
         for agent in actions.keys() - self.action_spaces.keys():
             raise InputError(f"unknown agent {agent!r}. {suggest(agent, self.action_spaces)}")
         gathered = {role: self._gather(role, actions) for role in self.names}
@@ -138,7 +140,8 @@ def _numbers(array: Array, shape: tuple[int, ...]) -> bool:
     return array.dtype.kind in "iuf" and array.shape == shape
 
 
-def _checked(budget: Any) -> float:
-    if not (isinstance(budget, int | float | np.number) and 0 <= budget <= MAX_BUDGET):
-        raise InputError(f"budget: should be a number from 0 to {MAX_BUDGET:g}, not {budget!r}")
+def _checked(budget: Any, simulation: Simulation) -> float:
+    most = simulation.max_budget
+    if not (isinstance(budget, int | float | np.number) and 0 <= budget <= most):
+        raise InputError(f"budget: should be a number from 0 to {most:g}, not {budget!r}")
     return float(budget)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
-import torch
 from pydantic import Field, PrivateAttr
 from torch import nn
 
@@ -14,9 +13,8 @@ from marl_grid.core.errors import TrainingError
 from marl_grid.core.features import Layout
 from marl_grid.core.filter import Examples, Filter, Filtered
 from marl_grid.core.simulation import Simulation
-from marl_grid.networks.architectures import MLP, load_weights, scalar_outputs, weights_of
-
-_MINIBATCH = 256
+from marl_grid.networks.architectures import MLP, load_weights, margins, weights_of
+from marl_grid.networks.supervised import fit_classifier
 
 
 class Discriminator(Filter):
@@ -53,10 +51,14 @@ class Discriminator(Filter):
             if not len(fake):
                 raise TrainingError("the discriminator's attack never changed an observation")
             real, fake = rng.choice(real, self.real), rng.choice(fake, self.attacked)
-            network = self._train(real, fake, rng)
+            network = self.network.seeded(layout, 2, derive(seed, role, "weights"))
+            labels = np.arange(len(real) + len(fake)) >= len(real)
+            fit_classifier(
+                network, np.concatenate([real, fake]), labels, self.updates, self.lr, rng
+            )
             threshold = 0.0
             if self.false_alarms:
-                scores = scalar_outputs(network, _rows(held_out, layout, role))
+                scores = margins(network, _rows(held_out, layout, role))
                 threshold = float(np.quantile(scores, 1 - self.false_alarms, method="higher"))
             fitted = {
                 "threshold": np.array(threshold),
@@ -71,7 +73,7 @@ class Discriminator(Filter):
         super().load(weights)
         for role in sorted({key.split("/")[0] for key in weights}):
             layout = Layout.from_arrays(group(f"{role}/layout", weights))
-            network = self.network.seeded(layout.width, 1, seed=0)
+            network = self.network.seeded(layout, 2, seed=0).eval()
             load_weights(network, group(f"{role}/network", weights))
             self._screens[role] = layout, network
 
@@ -80,7 +82,7 @@ class Discriminator(Filter):
         for role, (layout, network) in self._screens.items():
             acting = observations[f"{role}.acts"]
             flags[role] = flagged = np.zeros_like(acting)
-            scores = scalar_outputs(network, _rows(observations, layout, role))
+            scores = margins(network, _rows(observations, layout, role))
             flagged[acting] = scores > self.weights[f"{role}/threshold"]
             if self.flagged == "refuse":
                 changes[f"{role}.acts"] = acting & ~flagged
@@ -92,27 +94,9 @@ class Discriminator(Filter):
                 changes[name][episode, agent] = usual[step]
         return Filtered(changes, flags)
 
-    def _train(self, real: Floats, fake: Floats, rng: np.random.Generator) -> nn.Module:
-        network = self.network.seeded(real.shape[1], 1, seed=int(rng.integers(2**63)))
-        optimizer = torch.optim.Adam(network.parameters(), self.lr, fused=True)
-        inputs = torch.from_numpy(np.concatenate([real, fake]))
-        labels = (torch.arange(len(inputs)) >= len(real)).float()[:, None]
-        for _ in range(self.updates):
-            rows = torch.from_numpy(rng.integers(len(inputs), size=_MINIBATCH))
-            loss = nn.functional.binary_cross_entropy_with_logits(
-                network(inputs[rows]), labels[rows]
-            )
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-        if not loss.isfinite():
-            raise TrainingError("the discriminator's loss is not finite. Try a lower lr.")
-        return network
-
 
 def _rows(observations: Arrays, layout: Layout, role: str) -> Floats:
-    acting = observations[f"{role}.acts"]
-    return layout.read(observations, acting.shape[1])[acting]
+    return layout.rows(observations, observations[f"{role}.acts"])
 
 
 def _usual(honest: Arrays, layout: Layout, horizon: int) -> Arrays:

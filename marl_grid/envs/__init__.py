@@ -7,7 +7,10 @@ from marl_grid.core.settings import find, parse
 from marl_grid.core.simulation import Simulation, Split
 from marl_grid.core.view import SimulationEnv
 
-ENVIRONMENTS = {"market": "marl_grid.envs.market.simulation:Market"}
+ENVIRONMENTS = {
+    "market": "marl_grid.envs.market.simulation:Market",
+    "meters": "marl_grid.envs.meters.simulation:Meters",
+}
 
 
 def simulation_class(name: object) -> type[Simulation]:
@@ -22,8 +25,9 @@ def make_simulation(spec: Mapping[str, Any]) -> Simulation:
 
 
 def parallel_env(
-    name: str, *, budget: float = 5.0, split: Split = "train", **settings: Any
+    name: str, *, budget: float | None = None, split: Split = "train", **settings: Any
 ) -> SimulationEnv:
     """A PettingZoo environment. `settings` are the keys of a config's `env` section."""
     simulation = make_simulation({"name": name, **settings})
+    budget = simulation.usual_budget if budget is None else budget
     return SimulationEnv(simulation, name, budget=budget, split=split)

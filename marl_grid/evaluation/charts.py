@@ -18,7 +18,10 @@ from marl_grid.evaluation.crossplay import Cell, Crossplay
 def heat_map(results: Crossplay) -> Figure:
     contest, budget = results.contest, results.budgets[-1]
     attacks, defenses = list(contest.attacks), list(contest.defenses)
-    figure = Figure((3.5 + 1.5 * len(defenses), 1.2 + 0.34 * len(attacks)), layout="constrained")
+    figure = Figure(
+        (2.5 + min(1.7, 0.6 + 5 / len(defenses)) * len(defenses), 1.2 + 0.34 * len(attacks)),
+        layout="constrained",
+    )
     axes = figure.subplots()
     values = np.full((len(attacks), len(defenses)), np.nan)
     norm = CenteredNorm()
@@ -69,7 +72,8 @@ def damage_curves(results: Crossplay) -> Figure:
                 dashes = ["-", "--", ":", "-."][learned.index(attack) % 4]
                 style = {"color": "black", "linestyle": dashes, "linewidth": 2}
             else:
-                style = {"color": f"C{controls.index(attack)}", "linewidth": 1.2}
+                style = {"color": f"C{(place := controls.index(attack))}", "linewidth": 1.2}
+                style["linestyle"] = "-" if place < 10 else "--"  # there are ten colours
             (line,) = axes.plot(results.budgets, value, marker=".", label=attack, **style)  # type: ignore[arg-type]
             axes.fill_between(results.budgets, low, high, color=line.get_color(), alpha=0.12, lw=0)
             if attack in learned:
@@ -79,7 +83,7 @@ def damage_curves(results: Crossplay) -> Figure:
         if own:
             axes.legend(handles=own, loc="upper left", fontsize=8, handlelength=3)
         title = f"Defense {defense}" + ("" if learned else " (not adapted to)")
-        axes.set(title=title, xlabel="budget", ylabel=f"{results.simulation.victim} damage, %")
+        axes.set(title=title, xlabel="budget", ylabel="damage, %")
     if shared:
         figure.legend(handles=list(shared.values()), loc="outside lower center", ncols=4)
     return figure
@@ -88,28 +92,24 @@ def damage_curves(results: Crossplay) -> Figure:
 def learning_curves(progress: pd.DataFrame, simulation: Simulation) -> Figure:
     stages = progress.groupby("stage", sort=False)
     figure, panels = _panels(len(stages), columns=3, height=2.4)
-    lines = {}
     for axes, (stage, rows) in zip(panels, stages, strict=True):
-        # Only roles that learn have a loss. An attacker's progress shows in its victim's utility.
-        for role in simulation.defenders:
-            learns = f"{role}/loss" in rows and rows[f"{role}/loss"].notna().any()
-            if (learns or role == simulation.victim) and (
-                tag := f"validation/{role}/utility"
-            ) in rows:
-                curve = rows.set_index("agent_steps")[tag].dropna()
-                colour = f"C{simulation.defenders.index(role)}"
-                (lines[role],) = axes.plot(curve, color=colour, marker=".", label=role)
-        axes.set(title=stage, xlabel="agent steps", ylabel="utility per agent")
+        # Only roles that learn have a loss. An attacker's progress shows in what is at stake.
+        losses = rows.get(f"{simulation.attacker}/loss")
+        attacks = losses is not None and losses.notna().any()
+        role, metric = simulation.stake.metric if attacks else simulation.headline
+        if (tag := f"validation/{role}/{metric}") in rows:
+            curve = rows.set_index("agent_steps")[tag].dropna()
+            axes.plot(curve, color="C3" if attacks else "C0", marker=".")
+        axes.set(title=stage, xlabel="agent steps", ylabel=f"{role} {metric}".removeprefix("all "))
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=4)
     return figure
 
 
 def episode(results: Crossplay) -> Figure:
     """The first evaluation episode, left alone and under the worst learned attacker."""
     contest = results.contest
-    defense = NONE if NONE in contest.defenses else next(iter(contest.defenses))
+    defense = contest.first_attacked()
     plays = {"no attack": results.states(Cell(NONE, 0.0, defense))}
     candidates = contest.adapted(defense) or list(contest.attacks)
     if worst := results.worst(candidates, results.budgets[-1], defense):

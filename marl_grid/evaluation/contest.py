@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from marl_grid.core.chain import Match
 from marl_grid.core.perturbation import Perturbation
 from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import NetworkPlayer
+from marl_grid.policies.catalog import default_script
 from marl_grid.policies.lineup import Attack, Lineup
 from marl_grid.policies.storage import fingerprint
 
@@ -17,6 +19,10 @@ NONE = "none"
 class Entrant:
     attack: Attack
     adapted_to: str | None = None  # the defense that it was trained against
+    substitute: NetworkPlayer | None = None
+
+    def match(self, lineup: Lineup, simulation: Simulation) -> Match:
+        return lineup.match(simulation, self.attack, self.substitute)
 
     @property
     def learned(self) -> bool:
@@ -38,21 +44,37 @@ class Contest:
     def enter(self, stages: dict[str, Lineup]) -> None:
         """Add each distinct defense under its first stage's name, and each learned attacker.
 
-        The first defense without filters is the undefended system, `none`.
+        The first lineup that has nothing to defend it is the undefended system, `none`.
         """
         names: dict[str, str] = {}
-        attacker = self.simulation.attacker
+        substitutes: dict[str, NetworkPlayer] = {}
+        simulation, attacker = self.simulation, self.simulation.attacker
         for stage, lineup in stages.items():
-            defense = lineup.defense(self.simulation)
+            defense = lineup.defense(simulation)
             key = fingerprint(defense)
-            if key not in names:
-                names[key] = stage if defense.filters or NONE in self.defenses else NONE
+            if lineup.substitute and isinstance(
+                model := lineup.players[simulation.victim], NetworkPlayer
+            ):
+                substitutes[key] = model
+            if key not in names and key not in substitutes:
+                names[key] = stage if self._guarded(defense) or NONE in self.defenses else NONE
                 self.defenses[names[key]] = defense
             if attacker in lineup.learned:
-                self.attacks[stage] = Entrant(lineup.players[attacker], names[key])
+                seat = lineup.players[attacker]
+                self.attacks[stage] = Entrant(seat, names.get(key), substitutes.get(key))
+
+    def _guarded(self, defense: Lineup) -> bool:
+        simulation = self.simulation
+        idle = (seat == default_script(simulation, role) for role, seat in defense.players.items())
+        return bool(defense.filters) or (simulation.players_defend and not all(idle))
 
     def adapted(self, defense: str) -> list[str]:
         return [name for name, entrant in self.attacks.items() if entrant.adapted_to == defense]
+
+    def first_attacked(self) -> str:
+        """The defense that the findings and the sample episode are about."""
+        order = sorted(self.defenses, key=lambda name: (not self.adapted(name), name != NONE))
+        return order[0]
 
     def rivals(self, attack: str) -> list[str]:
         """The attacks, itself included, that use no means beyond this learned attacker's."""

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from marl_grid.core.arrays import Arrays, Floats, Metrics
+from marl_grid.core.arrays import Arrays, Floats, Key, Metrics
 from marl_grid.core.chain import Episodes, Match, Rollout, play
+from marl_grid.core.simulation import Figures, Outcome
 from marl_grid.evaluation.contest import NONE, Contest
 from marl_grid.evaluation.statistics import Estimate, estimate, mean, percent
 
@@ -26,8 +27,8 @@ class Crossplay:
     ) -> None:
         self.contest, self.simulation, self.budgets = contest, contest.simulation, sorted(budgets)
         self.episodes = Episodes(seed, "test", np.arange(episodes))
-        self.figures: dict[Cell, dict[tuple[str, str], Estimate]] = {}
-        self.utility: dict[Cell, Floats] = {}  # the victim's, episode by episode
+        self.figures: dict[Cell, dict[Key, Estimate]] = {}
+        self.utility: dict[Cell, Floats] = {}  # what is at stake, episode by episode
 
     def run(self, report: Callable[[int, int], None]) -> None:
         """Play all the cells. `report` gets how many are done, and of how many."""
@@ -42,11 +43,16 @@ class Crossplay:
         for done, cell in enumerate(cells, start=1):
             metrics = play(self._match(cell), replace(self.episodes, budgets=[cell.budget]))
             self.figures[cell] = {key: estimate(ratio) for key, ratio in metrics.items()}
-            self.utility[cell] = metrics[simulation.victim, "utility"].total
+            self.utility[cell] = metrics[simulation.stake.metric].total
             if cell.attack == NONE:
                 calm[cell.defense] = metrics
             else:
                 self.figures[cell] |= _fall("damage", calm[cell.defense], metrics)
+                fall, victim = self.calm(cell.defense) - self.utility[cell], simulation.victim
+                self.figures[cell][victim, "damage"] = mean(fall)
+                self.figures[cell][victim, "damage_percent"] = percent(
+                    fall, self.calm(cell.defense)
+                )
             report(done, len(cells))
         for defense in contest.defenses:
             self._compare_defense(defense, calm)
@@ -82,6 +88,16 @@ class Crossplay:
             states.append({name: array.copy() for name, array in rollout.state.items()})
         return states
 
+    def outcomes(self) -> Figures:
+        """The cells at the largest budget, as a domain's charts get them."""
+        found: dict[str, dict[str, Outcome]] = {}
+        for (attack, budget, defense), figures in self.figures.items():
+            if attack == NONE or budget == self.budgets[-1]:
+                values = {key: figure.value for key, figure in figures.items()}
+                adapted = attack in self.contest.adapted(defense)
+                found.setdefault(defense, {})[attack] = Outcome(values, adapted)
+        return found
+
     def table(self, seed: int) -> pd.DataFrame:
         """The rows of results.csv. `seed` is the training seed."""
         rows = [
@@ -95,8 +111,9 @@ class Crossplay:
 
     def _match(self, cell: Cell) -> Match:
         lineup = (self.contest.defenses | self.contest.baselines)[cell.defense]
-        attack = None if cell.attack == NONE else self.contest.attacks[cell.attack].attack
-        return lineup.match(self.simulation, attack)
+        if cell.attack == NONE:
+            return lineup.match(self.simulation)
+        return self.contest.attacks[cell.attack].match(lineup, self.simulation)
 
     def _compare_defense(self, defense: str, calm: dict[str, Metrics]) -> None:
         figures = self.figures[Cell(NONE, 0.0, defense)]
@@ -111,7 +128,7 @@ class Crossplay:
                 figures[role, name] = percent(own, scripted)
 
 
-def _fall(name: str, before: Metrics, after: Metrics) -> dict[tuple[str, str], Estimate]:
+def _fall(name: str, before: Metrics, after: Metrics) -> dict[Key, Estimate]:
     """How much each role's utility fell, episode by episode."""
     figures = {}
     for (role, metric), ratio in before.items():

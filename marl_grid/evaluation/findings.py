@@ -1,12 +1,14 @@
 """An evaluation in words and in small tables, for the terminal and the report alike."""
 
+from math import isnan
 from typing import NamedTuple
 
+from marl_grid.core.arrays import CURVE
 from marl_grid.evaluation.contest import NONE
 from marl_grid.evaluation.crossplay import Cell, Crossplay
 from marl_grid.evaluation.statistics import Estimate, percent
 
-UNTESTED = "no attacker has adapted to it"
+UNTESTED = "no attacker has adapted, so the figures are no evidence that a defense holds"
 
 
 class Table(NamedTuple):
@@ -19,9 +21,12 @@ def findings(results: Crossplay) -> list[str]:
     contest = results.contest
     found = _against_scripts(results)
     if contest.attacks:
-        first = next(iter(contest.defenses))
-        found += _harm(results, NONE if NONE in contest.defenses else first)
-    return found + [_verdict(results, name) for name in contest.defenses if name != NONE]
+        found += _harm(results, contest.first_attacked())
+    defenses = [name for name in contest.defenses if name != NONE]
+    found += [_verdict(results, name) for name in defenses if contest.adapted(name)]
+    if untested := [name for name in defenses if not contest.adapted(name)]:
+        found.append(f"{', '.join(untested)}: Untested: {UNTESTED}.")
+    return found + _outdone(results)
 
 
 def defense_table(results: Crossplay) -> Table:
@@ -44,43 +49,65 @@ def defense_table(results: Crossplay) -> Table:
                 "yes" if contest.adapted(defense) else "NO",
             ]
         )
+    stake = results.simulation.stake.words
     header = ["Defense", "Worst attack", "Damage %", "Cost %", "False alarms %", "Attacker adapted"]
     return Table(
-        f"Each {victim}'s loss at budget {budget:g}, and when nobody attacks", header, rows
+        f"Damage to {stake} at budget {budget:g}, and the cost when nobody attacks", header, rows
     )
 
 
 def calm_table(results: Crossplay) -> Table:
     cells = {cell.defense: found for cell, found in results.figures.items() if cell.attack == NONE}
-    hidden = ("defense_cost", "recall")
     keys = dict.fromkeys(key for found in cells.values() for key in found)
     rows = [
         [" ".join(key), *(_show(found.get(key), digits=2) for found in cells.values())]
         for key in keys
-        if not key[1].startswith(hidden) and "_percent_of_" not in key[1]
+        if not key[1].startswith("defense_cost") and "_percent_of_" not in key[1]
+        if key[0] != CURVE and any(key in f and not isnan(f[key].value) for f in cells.values())
     ]
     return Table("When nobody attacks", ["Per episode", *cells], rows)
 
 
+def comparison_table(results: Crossplay) -> Table | None:
+    """All defenses side by side under one attack: the first that needs no training."""
+    contest, budget = results.contest, results.budgets[-1]
+    if not results.simulation.columns:
+        return None
+    attack = next((name for name, entrant in contest.attacks.items() if not entrant.learned), NONE)
+    cells = {name: Cell(attack, budget * (attack != NONE), name) for name in contest.defenses}
+    title = "Defenses compared" + f" under {attack}, at budget {budget:g}" * (attack != NONE)
+    return _figures_table(results, title, "Defense", cells)
+
+
 def attack_table(results: Crossplay, defense: str) -> Table:
-    simulation, budget = results.simulation, results.budgets[-1]
-    keys = [(role, "damage_percent") for role in simulation.defenders]
-    header = ["Attack", *(f"{role} damage %" for role in simulation.defenders), "Attacker's profit"]
-    screened = [
-        role for role, metric in results.figures[Cell(NONE, 0.0, defense)] if metric == "recall"
-    ]
-    rows = [
-        [
-            cell.attack + " (adapted)" * (cell.attack in results.contest.adapted(defense)),
-            *(_show(found.get(key)) for key in keys),
-            _show(found.get((str(simulation.attacker), "utility")), digits=2),
-            *(_show(found[role, "recall"], scale=100) for role in screened),
-        ]
-        for cell, found in results.figures.items()
+    budget, adapted = results.budgets[-1], results.contest.adapted(defense)
+    cells = {
+        cell.attack + " (adapted)" * (cell.attack in adapted): cell
+        for cell in results.figures
         if cell.defense == defense and (cell.budget == budget or cell.attack == NONE)
+    }
+    return _figures_table(results, f"Defense {defense}, at budget {budget:g}", "Attack", cells)
+
+
+def _figures_table(results: Crossplay, title: str, label: str, cells: dict[str, Cell]) -> Table:
+    simulation = results.simulation
+    found = {name: results.figures[cell] for name, cell in cells.items() if cell in results.figures}
+    usual = [(str(simulation.attacker), "utility"), *((r, "recall") for r in simulation.defenders)]
+    damages = [(role, "damage_percent") for role in simulation.defenders]
+    keys = [
+        key
+        for key in (*damages, *(simulation.columns or usual))
+        if any(key in figures and not isnan(figures[key].value) for figures in found.values())
     ]
-    header += [f"{role} recall %" for role in screened]
-    return Table(f"Defense {defense}, at budget {budget:g}", header, rows)
+    rows = [[name, *(_brief(figures.get(key)) for key in keys)] for name, figures in found.items()]
+    return Table(title, [label, *(" ".join(key).replace("_", " ") for key in keys)], rows)
+
+
+def _brief(figure: Estimate | None) -> str:
+    if figure is None or isnan(figure.value):
+        return "–"
+    digits = 3 if abs(figure.value) <= 1 else 1
+    return f"{figure.value:z.{digits}f} ± {figure.high - figure.value:.{digits}f}"
 
 
 def _show(figure: Estimate | None, digits: int = 1, scale: float = 1) -> str:
@@ -100,6 +127,7 @@ def _against_scripts(results: Crossplay) -> list[str]:
 
 def _harm(results: Crossplay, defense: str) -> list[str]:
     victim, budget = results.simulation.victim, results.budgets[-1]
+    stake = results.simulation.stake.words
     setting = "Undefended" if defense == NONE else f"Against {defense}"
     found = []
     for attack in results.contest.adapted(defense):
@@ -109,7 +137,7 @@ def _harm(results: Crossplay, defense: str) -> list[str]:
         damage = results.damage(cell).show(unit="%")
         text = (
             f"{setting}, at budget {budget:g}, {attack} takes {damage} "
-            f"of each {victim}'s utility. Its own profit goes from {honest:.2f} to "
+            f"of {stake}. Its own utility goes from {honest:.2f} to "
             f"{results.figures[cell][profit].value:.2f}."
         )
         if control := results.best_control(cell):
@@ -123,7 +151,7 @@ def _harm(results: Crossplay, defense: str) -> list[str]:
     if not found and (worst := results.worst(list(results.contest.attacks), budget, defense)):
         found.append(
             f"{setting}, at budget {budget:g}, the worst attack is {worst.attack}, which takes "
-            f"{results.damage(worst).show(unit='%')} of each {victim}'s utility. No attacker was "
+            f"{results.damage(worst).show(unit='%')} of {stake}. No attacker was "
             "trained against these players, so worse may be possible."
         )
     return found
@@ -143,19 +171,48 @@ def _verdict(results: Crossplay, defense: str) -> str:
         )
         if undefended:
             gain = percent(results.utility[worst] - results.utility[undefended], results.calm(NONE))
-            verdict = _sign(gain, "better off", "worse off", "within noise of where they are")
-            than = " than" if "off" in verdict else ""
-            text += (
-                f", and leaves {victim}s {verdict}{than} undefended: {gain.show(unit=' points')}"
-            )
+            verdict = _sign(gain, "better than", "worse than", "within noise of")
+            text += f", which is {verdict} no defense: {gain.show(unit=' points')} saved"
+            text += f" against {undefended.attack}'s {results.damage(undefended).value:.1f}%"
         parts.append(f"{text}.")
-    if not parts:
-        parts.append(f"Untested: {UNTESTED}, so its figures are no evidence that it holds.")
+    if backfired := _backfires(results, defense):
+        parts.append(backfired)
     if cost := calm.get((victim, "defense_cost_percent")):
-        parts.append(f"When nobody attacks it costs {victim}s {cost.show(unit='%')}.")
+        parts.append(
+            f"When nobody attacks it costs {cost.show(unit='%')} of the {victim}'s utility."
+        )
     if alarms := calm.get((victim, "false_alarms")):
-        parts.append(f"It flags {alarms.value:.1%} of their honest observations.")
+        parts.append(f"It flags {alarms.value:.1%} of honest observations.")
     return f"{defense}: {' '.join(parts)}"
+
+
+def _backfires(results: Crossplay, defense: str) -> str | None:
+    """The untrained attack that gains most from the defense, if that is beyond noise."""
+    gains = {}
+    for attack, entrant in results.contest.attacks.items():
+        behind, bare = (Cell(attack, results.budgets[-1], name) for name in (defense, NONE))
+        if not entrant.learned and {behind, bare} <= results.utility.keys():
+            with_it, without = results.damage(behind), results.damage(bare)
+            if with_it.low > without.high + 0.5:
+                gains[with_it.value - without.value] = attack, with_it.value, without.value
+    if not gains:
+        return None
+    attack, more, less = gains[max(gains)]
+    return f"It makes {attack} more harmful: {more:.1f}%, against {less:.1f}% undefended."
+
+
+def _outdone(results: Crossplay) -> list[str]:
+    key = results.simulation.victim, "lead_percent"
+    cells = [
+        cell for cell, found in results.figures.items() if key in found and found[key].high < 0
+    ]
+    listed = ", ".join(
+        f"{cell.attack} at budget {cell.budget:g} ({-results.figures[cell][key].value:.1f} points)"
+        for cell in cells
+    )
+    return [
+        f"An untrained attack beats these attackers, so they have more to learn: {listed}."
+    ] * bool(cells)
 
 
 def _sign(figure: Estimate, above: str, below: str, unclear: str) -> str:

@@ -47,6 +47,7 @@ def render_report(
             "learning": len(progress) and _embed(charts.learning_curves(progress, simulation)),
             "episode": _embed(charts.episode(results)),
         }
+        own = [(*words, _embed(figure)) for *words, figure in simulation.charts(results.outcomes())]
     pages = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
@@ -60,7 +61,9 @@ def render_report(
         defenses=findings.defense_table(results),
         calm=findings.calm_table(results),
         attacks=[findings.attack_table(results, name) for name in contest.defenses if attacked],
+        comparison=findings.comparison_table(results),
         pictures=pictures,
+        charts=own,
     )
 
 

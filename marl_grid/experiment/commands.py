@@ -9,13 +9,15 @@ from pathlib import Path
 import pandas as pd
 
 from marl_grid.core.errors import InputError
+from marl_grid.core.settings import user_path
 from marl_grid.evaluation.crossplay import Crossplay
 from marl_grid.evaluation.findings import defense_table, findings
 from marl_grid.evaluation.report import render_report
+from marl_grid.experiment.arena import Arena
 from marl_grid.experiment.display import Display
-from marl_grid.experiment.loading import dump_config, load_config
-from marl_grid.experiment.plan import Arena, Plan
-from marl_grid.experiment.saved_runs import CONFIG, SavedRuns
+from marl_grid.experiment.loading import CONFIG, dump_config, load_config
+from marl_grid.experiment.plan import Plan
+from marl_grid.experiment.saved_runs import SavedRuns
 from marl_grid.experiment.stages import run_stages
 from marl_grid.networks.architectures import torch_threads
 
@@ -65,7 +67,7 @@ def evaluate(
 
     The first run's config, with the overrides, gives the environment and the untrained attacks.
     """
-    folders = [Path(f).expanduser() for f in ([runs] if isinstance(runs, str | Path) else runs)]
+    folders = [user_path(f) for f in ([runs] if isinstance(runs, str | Path) else runs)]
     if not folders:
         raise InputError("name at least one run's folder")
     for folder in folders:
@@ -107,7 +109,7 @@ def _train(
 def _evaluate(arena: Arena, saved: SavedRuns, folder: Path, quiet: bool) -> Result:
     config = arena.config
     contest = arena.contest(saved.lineups)
-    results = Crossplay(contest, config.budgets, config.evaluation.episodes, config.evaluation.seed)
+    results = Crossplay(contest, arena.budgets, config.evaluation.episodes, config.evaluation.seed)
     with torch_threads(config.threads):
         with Display(quiet) as display:
             display.begin("evaluation")
@@ -126,7 +128,7 @@ def _evaluate(arena: Arena, saved: SavedRuns, folder: Path, quiet: bool) -> Resu
 
 
 def _create(folder: Path) -> Path:
-    folder = folder.expanduser()
+    folder = user_path(folder)
     try:
         if folder.is_dir() and any(folder.iterdir()):
             raise InputError(f"{folder}: is not empty. Choose another folder with --out.")

@@ -1,12 +1,10 @@
 """The schema of an experiment. docs/configuration.md explains it."""
 
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from marl_grid.core.settings import Settings, Spec
-from marl_grid.core.simulation import MAX_BUDGET
+from marl_grid.core.settings import File, Settings, Spec
 
 
 def _plain_name(name: str) -> str:
@@ -19,23 +17,40 @@ def _plain_name(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_plain_name)]
+Budgets = Annotated[
+    list[Annotated[float, Field(ge=0)]],
+    Field(min_length=1, max_length=100),
+    AfterValidator(lambda budgets: sorted(set(budgets))),
+]
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given or []
 
 
 class Learner(Settings):
     discount: float = Field(0.99, ge=0, le=1)  # per decision
     network: Spec = {"name": "mlp"}
     menu: str | None = None  # by default, any of the role's actions
+    reads: list[str] | None = Field(None, min_length=1)  # by default, the role's observations
+    start: str | None = None  # an earlier stage, whose network for this role it goes on from
+    # For a role that gives verdicts: set its threshold for this rate on validation episodes.
+    false_alarms: float | None = Field(None, gt=0, lt=1)
 
 
 class Stage(Settings):
     name: Name
-    # Take this stage, already trained, from an earlier run. Other keys are then ignored.
-    run: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] | None = None
+    # Take this stage, already trained, from an earlier run.
+    run: File | None = None
     run_stage: str | None = None  # its name there, if that differs
     base: str | None = None  # an earlier stage, whose defenders and filters this one starts from
     players: dict[str, Spec] = {}  # defending role -> an earlier stage, or a script
     filters: list[Spec] = Field([], max_length=32)  # fitted here, after those that are inherited
-    attack: str | None = None  # one of `attacks`, or an earlier stage that trained the attacker
+    # Names from `attacks`, or earlier stages that trained the attacker. They take turns.
+    attack: Annotated[list[str], BeforeValidator(_listed)] = Field([], max_length=100)
+    env: dict[str, Any] = {}  # settings that differ while this stage fits and trains
+    budgets: Budgets | None = None  # likewise
+    substitute: bool = False  # its defenders are the attacker's model of the real ones
     learn: dict[str, Annotated[Learner, BeforeValidator(lambda given: given or {})]] = {}
     algorithm: Spec | None = None  # by default, ppo
     steps: int | None = Field(None, ge=1, le=10**12)  # decisions of the roles that learn
@@ -62,19 +77,12 @@ class Evaluation(Settings):
 class Config(Settings):
     seed: int = Field(0, ge=0)
     env: Spec
-    budgets: list[Annotated[float, Field(ge=0, le=MAX_BUDGET)]] = Field(
-        [0.0, 2.5, 5.0, 10.0], min_length=1, max_length=100
-    )
+    budgets: Budgets | None = None  # by default, the environment's
     workers: int = Field(0, ge=0)  # remote runners; with 0, all is done in this process
     threads: int = Field(1, ge=1)  # for torch in this process
     stages: list[Stage] = Field(min_length=1, max_length=1000)
     attacks: dict[Name, Spec] = Field({}, max_length=1000)  # those that need no training
     evaluation: Evaluation = Field(default_factory=lambda: Evaluation())
-
-    @field_validator("budgets")
-    @classmethod
-    def _in_order(cls, budgets: list[float]) -> list[float]:
-        return sorted(set(budgets))
 
     @field_validator("attacks", mode="before")
     @classmethod

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from marl_grid.core.errors import InputError, suggest
-from marl_grid.core.settings import parse
+from marl_grid.core.settings import parse, user_path
+from marl_grid.envs import simulation_class
 from marl_grid.experiment.config import Config
 from marl_grid.experiment.presets import presets
 
+CONFIG = "config.yaml"  # in a run's folder
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 20, 100_000
 
 
@@ -36,9 +39,11 @@ _Loader.add_implicit_resolver(
 
 def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
     """`source` is a YAML file, or the name of a preset."""
+    if not isinstance(source, str | Path):
+        raise InputError("a config is the path of a YAML file, or the name of a preset")
     if isinstance(overrides, str):
         raise InputError(f"overrides should be a list, such as [{overrides!r}]")
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not path.is_file():
         if str(source) not in presets():
             raise InputError(f"{source}: no such file or preset. {suggest(source, presets())}")
@@ -55,10 +60,17 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
         key, equals, text = override.partition("=")
         if not (key and equals):
             raise InputError(f"'{override}': an override is written KEY=VALUE, such as seed=3")
-        _assign(tree, key, _read_yaml(text, key))
+        if not text.strip():  # often an unset shell variable
+            raise InputError(f"{key}: has no value. To clear a key, write {key}=null")
+        _assign(tree, key, text if text == "," else _read_yaml(text, key))
     try:
         return parse(Config, tree)
     except InputError as error:
+        key, env = str(error).partition(": unknown key")[0], tree.get("env")
+        with suppress(InputError):
+            domain = simulation_class(env.get("name") if isinstance(env, dict) else env)
+            if key in domain.settings_class.model_fields:
+                error = InputError(f"{key}: unknown key. Did you mean 'env.{key}'?")
         raise InputError(f"{source}: {_name_stage(str(error), tree)}") from None
 
 
@@ -105,6 +117,8 @@ def _assign(tree: Any, key: str, value: Any) -> None:
             raise InputError(f"{key}: '{part}' is a single value, and has no keys")
         node[place] = child
         node = child
+    if path == ["attacks"] and value is None and last not in node:
+        raise InputError(f"{key}: there is no such attack to remove. {suggest(last, node)}")
     node[_place(node, last, key)] = value
 
 

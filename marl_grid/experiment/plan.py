@@ -1,61 +1,29 @@
 """A config turned into objects, so that every mistake shows before any training."""
 
-import os
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gymnasium.spaces import Box
+import numpy as np
 
+from marl_grid.core.chain import Episodes, Match, rollouts
 from marl_grid.core.draws import derive
-from marl_grid.core.errors import InputError, suggest
+from marl_grid.core.errors import InputError, located, suggest
 from marl_grid.core.filter import Filter
 from marl_grid.core.player import SCRIPTS
 from marl_grid.core.settings import build
+from marl_grid.core.simulation import Simulation
 from marl_grid.envs import make_simulation
-from marl_grid.evaluation.contest import Contest, Entrant
-from marl_grid.experiment.config import Config, Stage
+from marl_grid.evaluation.contest import Entrant
+from marl_grid.experiment.arena import Arena, check_budgets
+from marl_grid.experiment.config import Config, Learner, Stage
+from marl_grid.networks.architectures import make_architecture
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies import catalog
-from marl_grid.policies.lineup import Attack, Lineup, Seat
+from marl_grid.policies.lineup import Lineup, Seat
 from marl_grid.policies.storage import load_stage
 from marl_grid.training import ALGORITHMS
 from marl_grid.training.methods import Method
-
-
-class Arena:
-    """What a config says about evaluation: the simulation, untrained attacks and baselines.
-
-    It writes each component's defaults back into the config, which is then fully resolved.
-    """
-
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        for key, wanted in (("workers", config.workers), ("threads", config.threads)):
-            if wanted > (cpus or 1):
-                raise InputError(f"{key}: {wanted} is more than the {cpus} CPUs available")
-        self.simulation = simulation = make_simulation(config.env)
-        config.env = {"name": config.env["name"], **simulation.settings.model_dump(mode="json")}
-        self.attacks: dict[str, Attack] = {}
-        for name, spec in config.attacks.items():
-            self.attacks[name] = attack = catalog.make_attack(spec, simulation, f"attacks.{name}")
-            config.attacks[name] = attack.model_dump(mode="json")
-        self.baselines: dict[str, Lineup] = {}
-        for place, spec in enumerate(config.evaluation.baselines):
-            where = f"evaluation.baselines.{place}"
-            scripts: dict[str, Seat] = {
-                role: catalog.script_for(spec, simulation, role, where)
-                for role in simulation.defenders
-            }
-            if f"script:{spec['name']}" in self.baselines:
-                raise InputError(f"{where}: '{spec['name']}' is given twice")
-            self.baselines[f"script:{spec['name']}"] = Lineup(config.env, scripts)
-
-    def contest(self, stages: dict[str, Lineup]) -> Contest:
-        contest = Contest(self.simulation, baselines=self.baselines)
-        contest.enter(stages)
-        contest.attacks |= {name: Entrant(attack) for name, attack in self.attacks.items()}
-        return contest
 
 
 @dataclass(frozen=True)
@@ -66,9 +34,26 @@ class Step:
     stage: Stage
     lineup: Lineup
     before: Lineup  # the players that filters are fitted on, and the inherited filters
+    simulation: Simulation
+    budgets: list[float]
     filters: list[Filter] = field(default_factory=list)  # to be fitted
-    attack: Attack | None = None
+    attacks: list[Entrant] = field(default_factory=list)
     method: Method | None = None
+
+    def matches(self, lineup: Lineup) -> list[Match]:
+        """A lineup under each of the stage's attacks, or left alone if there is none."""
+        attacked = [attack.match(lineup, self.simulation) for attack in self.attacks]
+        return attacked or [lineup.match(self.simulation)]
+
+    def tampers(self) -> bool:
+        """A trial of the stage's attacks. An attacker that is yet to learn passes."""
+        episodes = Episodes(0, "train", np.arange(4 * len(self.attacks)), self.budgets[-1:])
+        for rollout in rollouts(self.matches(replace(self.before, filters=[])), episodes):
+            while not rollout.done:
+                if rollout.tampered.any():
+                    return True
+                rollout.play_step()
+        return bool(self.budgets[-1]) and any(attack.learned for attack in self.attacks)
 
 
 class Plan(Arena):
@@ -78,40 +63,87 @@ class Plan(Arena):
         for stage in config.stages:
             prepare = self._borrow if stage.run else self._prepare
             self.steps[stage.name] = prepare(stage, f"stages.{stage.name}")
+        for name in self.attacks:
+            self.entrant(name, self.lineups)
+        if all(step.lineup.substitute for step in self.steps.values()):
+            raise InputError("stages: all are the attacker's substitutes, so nothing is defended")
+
+    @property
+    def lineups(self) -> dict[str, Lineup]:
+        return {name: step.lineup for name, step in self.steps.items()}
 
     def _borrow(self, stage: Stage, where: str) -> Step:
         assert stage.run
-        try:
+        with located(f"{where}.run"):
             lineup = load_stage(stage.run, stage.run_stage or stage.name)
-        except InputError as error:
-            raise InputError(f"{where}.run: {error}") from None
         lineup.check_fit(self.simulation, self.config.env["name"], f"{where}.run")
-        return Step(stage, lineup, lineup)
+        lineup.check_unseen(self.simulation, f"{where}.run")
+        # The keys of the stage that it was may stay, so that `run` works as an override.
+        saved = [screen.name for screen in lineup.filters]
+        asked = [spec.get("name") for spec in stage.filters]
+        if saved[len(saved) - len(asked) :] != asked or not set(stage.learn) <= set(lineup.learned):
+            raise InputError(
+                f"{where}: a stage taken from a run fits and trains nothing. Put new filters and "
+                f"learners in a further stage, with base: {stage.name}"
+            )
+        return Step(stage, lineup, lineup, self.simulation, self.budgets)
 
     def _prepare(self, stage: Stage, where: str) -> Step:
-        simulation = self.simulation
+        simulation = self._simulation(stage, where)
+        budgets = check_budgets(stage.budgets or self.budgets, simulation, f"{where}.budgets")
         before = self._inherit(stage, where)
-        attack = self._attack(stage, where)
-        filters = [
-            catalog.make_filter(spec, type(simulation), f"{where}.filters.{place}")
-            for place, spec in enumerate(stage.filters)
-        ]
+        attacks = [self._attack(name, stage, simulation, where) for name in stage.attack]
+        earlier = {name: lineup.players for name, lineup in self.lineups.items()}
+        filters = []
+        for place, spec in enumerate(stage.filters):
+            key = f"{where}.filters.{place}"
+            filters.append(screen := catalog.make_filter(spec, type(simulation), key))
+            with located(key):
+                screen.check(simulation, earlier)
         stage.filters = [screen.model_dump(mode="json") for screen in filters]
-        for screen in filters:
-            if screen.needs_attack and (attack is None or not max(self.config.budgets)):
-                raise InputError(f"{where}: {screen.name} needs an attack, and a budget above 0")
         method = None
         if stage.learn:
             method = build(
                 stage.algorithm or {"name": "ppo"}, Method, ALGORITHMS, f"{where}.algorithm"
             )
             stage.algorithm = method.model_dump(mode="json")
-        learners = {role: self._learner(stage, role, method, where) for role in stage.learn}
-        players = before.players | learners
-        lineup = Lineup(self.config.env, players, before.filters + filters, tuple(learners))
-        if not (before if filters else lineup).exposed_to(simulation, attack):
-            raise InputError(f"{where}.attack: '{stage.attack}' needs a victim with a network")
-        return Step(stage, lineup, before, filters, attack, method)
+        learners = {role: self._learner(stage, simulation, role, where) for role in stage.learn}
+        for role, player in learners.items():
+            assert method
+            with located(f"{where}.learn.{role}"):
+                method.check(player)
+        lineup = replace(
+            before,
+            players=before.players | learners,
+            filters=before.filters + filters,
+            learned=tuple(learners),
+            substitute=stage.substitute or before.substitute,
+            record=simulation.record(),
+        )
+        if lineup.substitute and not isinstance(lineup.players[simulation.victim], NetworkPlayer):
+            raise InputError(f"{where}: a substitute needs a network for '{simulation.victim}'")
+        for name, entrant in zip(stage.attack, attacks, strict=True):
+            if not (before if filters else lineup).exposed_to(simulation, entrant.attack):
+                raise InputError(f"{where}.attack: '{name}' needs a victim with a network")
+        step = Step(stage, lineup, before, simulation, budgets, filters, attacks, method)
+        for screen in filters:
+            if screen.needs_attack and not step.tampers():
+                raise InputError(
+                    f"{where}: {screen.name} needs an attack that changes observations, and a "
+                    "budget above 0"
+                )
+        return step
+
+    def _simulation(self, stage: Stage, where: str) -> Simulation:
+        if not stage.env:
+            return self.simulation
+        if "name" in stage.env:
+            raise InputError(f"{where}.env.name: all stages are in the same environment")
+        try:
+            return make_simulation(_merged(self.config.env, stage.env))
+        except InputError as error:
+            joint = "." if str(error).startswith("env") else ".env: "
+            raise InputError(f"{where}{joint}{error}") from None
 
     def _inherit(self, stage: Stage, where: str) -> Lineup:
         simulation = self.simulation
@@ -141,39 +173,73 @@ class Plan(Arena):
                 players[role] = catalog.script_for(spec, simulation, role, key)
         # A policy never plays without its filters, and a filter that two of them share runs once.
         filters = {id(screen): screen for source in sources for screen in source.filters}
-        return Lineup(self.config.env, players, list(filters.values()))
+        substitute = any(source.substitute for source in sources)
+        return Lineup(self.config.env, players, list(filters.values()), substitute=substitute)
 
     def _earlier(self, name: str, where: str) -> Lineup:
         if name not in self.steps:
             raise InputError(f"{where}: no earlier stage '{name}'. {suggest(name, self.steps)}")
         return self.steps[name].lineup
 
-    def _attack(self, stage: Stage, where: str) -> Attack | None:
-        if stage.attack is None:
-            return None
-        attacker = self.simulation.attacker
-        known = self.attacks | {
-            name: step.lineup.players[attacker]
-            for name, step in self.steps.items()
-            if attacker in step.lineup.learned
+    def _attack(self, name: str, stage: Stage, simulation: Simulation, where: str) -> Entrant:
+        attacker = simulation.attacker
+        trained = {
+            earlier: lineup.players[attacker]
+            for earlier, lineup in self.lineups.items()
+            if attacker in lineup.learned
         }
-        if attacker in stage.learn:
-            raise InputError(f"{where}.attack: can't be set while the attacker learns")
-        if stage.attack not in known:
-            hint = suggest(stage.attack, known)
-            raise InputError(f"{where}.attack: unknown attack '{stage.attack}'. {hint}")
-        return known[stage.attack]
+        if attacker is None or attacker in stage.learn:
+            problem = "while the attacker learns" if attacker else "where there is no attacker"
+            raise InputError(f"{where}.attack: can't be set {problem}")
+        if name in trained:
+            return Entrant(trained[name])
+        if name not in self.attacks:
+            hint = suggest(name, [*self.attacks, *trained])
+            raise InputError(f"{where}.attack: unknown attack '{name}'. {hint}")
+        return self.entrant(name, self.lineups)
 
-    def _learner(self, stage: Stage, role: str, method: Any, where: str) -> NetworkPlayer:
-        roles, learner, key = self.simulation.roles, stage.learn[role], f"{where}.learn.{role}"
+    def _learner(
+        self, stage: Stage, simulation: Simulation, role: str, where: str
+    ) -> NetworkPlayer:
+        roles, learner, key = simulation.roles, stage.learn[role], f"{where}.learn.{role}"
         if role not in roles:
             raise InputError(f"{key}: this environment has no such role. {suggest(role, roles)}")
-        if isinstance(roles[role].actions, Box) and not method.continuous:
-            raise InputError(f"{key}: {method.name} can't learn continuous actions. Use ppo.")
-        if learner.menu is not None and learner.menu not in roles[role].menus:
-            hint = suggest(learner.menu, roles[role].menus)
-            raise InputError(f"{key}.menu: unknown menu '{learner.menu}'. {hint}")
-        architecture = catalog.make_architecture(learner.network, f"{key}.network")
-        learner.network = architecture.model_dump(mode="json")
-        seed = derive(self.config.seed, stage.name, role)
-        return NetworkPlayer.untrained(self.simulation, role, architecture, learner.menu, seed)
+        if learner.false_alarms and not roles[role].graded:
+            raise InputError(f"{key}.false_alarms: '{role}' gives no verdicts")
+        if learner.start:
+            player = self._continued(learner, simulation, role, f"{key}.start")
+        else:
+            if learner.menu is not None and learner.menu not in roles[role].menus:
+                hint = suggest(learner.menu, roles[role].menus)
+                raise InputError(f"{key}.menu: unknown menu '{learner.menu}'. {hint}")
+            for name in set(learner.reads or ()) - set(readable := simulation.readable(role)):
+                raise InputError(f"{key}.reads: can't read '{name}'. {suggest(name, readable)}")
+            architecture = make_architecture(learner.network, simulation.networks, f"{key}.network")
+            seed = derive(self.config.seed, stage.name, role)
+            with located(f"{key}.network"):
+                player = NetworkPlayer.untrained(
+                    simulation, role, architecture, learner.menu, seed, learner.reads
+                )
+        if not learner.start:
+            learner.network = player.architecture.model_dump(mode="json")
+        return player
+
+    def _continued(
+        self, learner: Learner, simulation: Simulation, role: str, where: str
+    ) -> NetworkPlayer:
+        """A copy of an earlier player. It gets that one's weights when its own stage begins."""
+        source = self._earlier(str(learner.start), where)
+        if not isinstance(player := source.players.get(role), NetworkPlayer):
+            raise InputError(f"{where}: '{learner.start}' has no network for '{role}'")
+        if learner.menu or learner.reads or learner.network != Learner().network:
+            raise InputError(f"{where}: brings its own network, menu and reads. Leave those out.")
+        source.check_fit(simulation, self.config.env["name"], where)
+        player = deepcopy(player)
+        player.threshold = None if player.threshold is None else 0.0
+        return player
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {key: _merged(base.get(key), value) for key, value in changes.items()}

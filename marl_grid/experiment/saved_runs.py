@@ -5,13 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from marl_grid.experiment.loading import load_config
-from marl_grid.experiment.plan import Arena
+from marl_grid.experiment.arena import Arena
+from marl_grid.experiment.loading import CONFIG, load_config
 from marl_grid.experiment.progress import PROGRESS
 from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.storage import load_lineup, saved_stages
-
-CONFIG = "config.yaml"
 
 
 class SavedRuns:
@@ -36,19 +34,30 @@ class SavedRuns:
 
     def _add(self, folder: Path, suffix: str, arena: Arena) -> None:
         env, finished = arena.config.env, saved_stages(folder)
-        unfinished, elsewhere, changed = [], [], set()
-        for stage in load_config(folder / CONFIG).stages:
+        unfinished, elsewhere, changed, poorer = [], [], set(), []
+        config, attacker = load_config(folder / CONFIG), arena.simulation.attacker
+        for stage in config.stages:
             if stage.name not in finished:
                 unfinished.append(stage.name + suffix)
                 continue
             lineup = self.lineups[stage.name + suffix] = load_lineup(finished[stage.name])
-            lineup.check_fit(arena.simulation, env["name"], f"{folder}, stage '{stage.name}'")
+            where = f"{folder}, stage '{stage.name}'"
+            lineup.check_fit(arena.simulation, env["name"], where)
+            lineup.check_unseen(arena.simulation, where)
+            budgets = stage.budgets or config.budgets or arena.budgets
+            if attacker in lineup.learned and budgets[-1] < arena.budgets[-1]:
+                poorer.append(stage.name + suffix)
             if keys := {key for key in env if lineup.env.get(key) != env[key]}:
                 elsewhere.append(stage.name + suffix)
                 changed |= keys
         if unfinished:
             self.notes.append(
                 f"These stages never finished and are left out: {', '.join(unfinished)}."
+            )
+        if poorer:
+            self.notes.append(
+                f"These attackers never trained with a budget of {arena.budgets[-1]:g}, and "
+                f"haven't adapted to it: {', '.join(poorer)}."
             )
         if elsewhere:
             self.notes.append(

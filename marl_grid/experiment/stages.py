@@ -2,20 +2,20 @@
 
 import time
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from marl_grid.core.arrays import Arrays
-from marl_grid.core.chain import Episodes, Rollout, play
+from marl_grid.core.arrays import tagged
+from marl_grid.core.chain import Episodes, play
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import TrainingError
-from marl_grid.core.simulation import Split
 from marl_grid.experiment.display import Display
+from marl_grid.experiment.fitting import fit_filters, set_thresholds
 from marl_grid.experiment.plan import Plan, Step
 from marl_grid.experiment.progress import ProgressLog
-from marl_grid.policies.lineup import Lineup
+from marl_grid.networks.architectures import load_weights, weights_of
+from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.storage import save_lineup, stage_folder
 from marl_grid.training.job import Job
 
@@ -32,41 +32,12 @@ def run_stages(plan: Plan, out: Path, display: Display) -> None:
         for name, step in plan.steps.items():
             display.begin(name)
             seed = derive(plan.config.seed, name)
-            _fit_filters(plan, step, seed)
+            fit_filters(plan, step, seed)
             if step.method:
                 _train(plan, step, seed, out, log, display)
+                set_thresholds(plan, step, seed)
             save_lineup(step.lineup, stage_folder(out, name))
             display.advance(1, 1)
-
-
-def _fit_filters(plan: Plan, step: Step, seed: int) -> None:
-    for place, screen in enumerate(step.filters):
-        # Each filter is fitted on what the ones before it let through.
-        lineup = replace(step.before, filters=step.before.filters + step.filters[:place])
-        examples = _Examples(plan, lineup, step, derive(seed, "examples", place))
-        screen.load(screen.fit(plan.simulation, examples, derive(seed, "fit", place)))
-
-
-class _Examples:
-    def __init__(self, plan: Plan, lineup: Lineup, step: Step, seed: int) -> None:
-        self.plan, self.lineup, self.attack, self.seed = plan, lineup, step.attack, seed
-
-    def __call__(self, episodes: int, *, attacked: bool, split: Split = "train") -> Arrays:
-        if split == "test":
-            raise TrainingError("a filter may not be fitted on test episodes")
-        simulation = self.plan.simulation
-        match = self.lineup.match(simulation, self.attack if attacked else None)
-        budgets = [budget for budget in self.plan.config.budgets if budget > 0] if attacked else []
-        steps = []
-        for part in Episodes(self.seed, split, np.arange(episodes), budgets or [0]).batches(
-            simulation
-        ):
-            rollout = Rollout(match, part)
-            while not rollout.done:
-                kept = rollout.tampered if attacked else slice(None)
-                steps.append({name: seen[kept] for name, seen in rollout.observations.items()})
-                rollout.play_step()
-        return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
 
 
 def _train(
@@ -77,14 +48,19 @@ def _train(
     stage, config = step.stage, plan.config
     assert step.method and stage.steps
     job = Job(
-        match=step.lineup.match(plan.simulation, step.attack),
+        matches=step.matches(step.lineup),
         discounts={role: learner.discount for role, learner in stage.learn.items()},
         method=step.method,
         steps=stage.steps,
-        budgets=config.budgets,
+        budgets=step.budgets,
         seed=seed,
         workers=config.workers,
     )
+    for role, learner in stage.learn.items():
+        if learner.start:
+            source = plan.lineups[learner.start].players[role]
+            assert isinstance(source, NetworkPlayer)
+            load_weights(job.learner(role).network, weights_of(source.network))
     checkpoint = stage_folder(out, stage.name, "checkpoints")
     try:
         for number, agent_steps, scalars in train(job):
@@ -106,6 +82,8 @@ def _train(
 def _validate(job: Job) -> dict[str, float]:
     """The same few episodes each time, since the luck of training episodes hides progress."""
     count = job.steps // (job.steps_per_episode * VALIDATIONS * 20)  # a twentieth of the sampling
-    episodes = Episodes(job.seed, "validation", np.arange(min(max(count, 1), 1000)), job.budgets)
-    metrics = play(job.match, episodes)
-    return {f"validation/{role}/{name}": ratio.mean() for (role, name), ratio in metrics.items()}
+    episodes = Episodes(
+        job.seed, "validation", np.arange(min(max(count, len(job.matches)), 1000)), job.budgets
+    )
+    scalars = tagged(play(job.matches, episodes))
+    return {f"validation/{tag}": value for tag, value in scalars.items()}

@@ -1,3 +1,9 @@
 """Plain torch networks, and the player that acts with one."""
 
-NETWORKS = {"mlp": "marl_grid.networks.architectures:MLP"}
+NETWORKS = {
+    "mlp": "marl_grid.networks.architectures:MLP",
+    "cnn": "marl_grid.networks.sequences:CNN",
+    "gru": "marl_grid.networks.sequences:GRU",
+    "lstm": "marl_grid.networks.sequences:LSTM",
+    "tcn": "marl_grid.networks.sequences:TCN",
+}

@@ -1,17 +1,19 @@
 """Network architectures."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
 from torch import nn
 
 from marl_grid.core.arrays import Arrays, Floats
-from marl_grid.core.settings import Component
+from marl_grid.core.features import Layout
+from marl_grid.core.settings import Component, build
+from marl_grid.networks import NETWORKS
 
 # Rows per forward pass, so that a small network's activations stay in the processor's cache.
 BLOCK = 2048
@@ -19,26 +21,36 @@ BLOCK = 2048
 
 class Architecture(Component):
     @abstractmethod
-    def build(self, inputs: int, outputs: int) -> nn.Module:
-        """A network from (rows, inputs) to (rows, outputs)."""
+    def build(self, layout: Layout, outputs: int) -> nn.Module:
+        """A network from (rows, layout.width) to (rows, outputs)."""
 
-    def seeded(self, inputs: int, outputs: int, seed: int) -> nn.Module:
-        """The same first weights for the same seed, without disturbing the caller's generator."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return self.build(inputs, outputs)
+    def seeded(self, layout: Layout, outputs: int, seed: int) -> nn.Module:
+        """The same first weights for the same seed."""
+        with torch_seed(seed):
+            return self.build(layout, outputs)
+
+
+def make_architecture(spec: Mapping[str, Any], own: Mapping[str, str], where: str) -> Architecture:
+    """`own` names the domain's networks."""
+    return build({"name": "mlp", **spec}, Architecture, {**NETWORKS, **own}, where)
 
 
 class MLP(Architecture):
     name: str = "mlp"
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([64, 64], max_length=16)
     activation: Literal["relu", "tanh"] = "relu"
+    dropout: float = Field(0.0, ge=0, lt=1)
 
-    def build(self, inputs: int, outputs: int) -> nn.Module:
+    def build(self, layout: Layout, outputs: int) -> nn.Module:
+        return self.layers(layout.width, outputs)
+
+    def layers(self, inputs: int, outputs: int) -> nn.Sequential:
         widths = [*self.hidden, outputs]
         layers: list[nn.Module] = [InputLayer(inputs, widths[0])]
         for before, after in pairwise(widths):
             layers.append(nn.ReLU(inplace=True) if self.activation == "relu" else nn.Tanh())
+            if self.dropout:
+                layers.append(nn.Dropout(self.dropout))
             layers.append(nn.Linear(before, after))
         return nn.Sequential(*layers)
 
@@ -56,11 +68,14 @@ class InputLayer(nn.Module):
 
 
 @torch.no_grad()
-def scalar_outputs(network: nn.Module, rows: Floats) -> Floats:
-    """The one output of a network, for each row."""
-    return torch.cat([network(block) for block in torch.from_numpy(rows).split(BLOCK)]).numpy()[
-        :, 0
-    ]
+def outputs_of(network: nn.Module, rows: Floats) -> Floats:
+    return torch.cat([network(block) for block in torch.from_numpy(rows).split(BLOCK)]).numpy()
+
+
+def margins(network: nn.Module, rows: Floats) -> Floats:
+    """How far a network with two outputs prefers the second, for each row."""
+    outputs = outputs_of(network, rows)
+    return outputs[:, 1] - outputs[:, 0]
 
 
 def weights_of(network: nn.Module) -> Arrays:
@@ -69,6 +84,14 @@ def weights_of(network: nn.Module) -> Arrays:
 
 def load_weights(network: nn.Module, weights: Arrays) -> None:
     network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
+@contextmanager
+def torch_seed(seed: int) -> Iterator[None]:
+    """Seed first weights and dropout, without disturbing the caller's generator."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """A player that acts with a network."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -10,9 +10,9 @@ from torch import Tensor
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints
 from marl_grid.core.draws import Draws
 from marl_grid.core.features import Layout
-from marl_grid.core.player import option_counts
+from marl_grid.core.player import confidence, option_counts
 from marl_grid.core.simulation import ActionSpace, Simulation
-from marl_grid.networks.architectures import BLOCK, Architecture
+from marl_grid.networks.architectures import BLOCK, Architecture, margins
 from marl_grid.networks.heads import Categorical, Gaussian, Head
 
 
@@ -28,8 +28,13 @@ class NetworkPlayer:
         menu: str | None = None,
         table: Ints | None = None,
         seed: int = 0,
+        threshold: float | None = None,
     ) -> None:
-        """`table` is the role's menu named `menu`: the actions that this player is confined to."""
+        """`table` is the role's menu named `menu`: the actions that this player is confined to.
+
+        With a `threshold` it gives graded actions, and says yes where its margin is above that.
+        """
+        self.threshold = threshold
         self.role, self.layout, self.actions = role, layout, actions
         self.architecture, self.menu, self.table = architecture, menu, table
         self.head: Head
@@ -38,7 +43,7 @@ class NetworkPlayer:
         else:
             sizes = option_counts(actions).ravel().tolist()
             self.head = Categorical(sizes if table is None else table.shape)
-        self.network = architecture.seeded(layout.width, self.head.outputs, seed).eval()
+        self.network = architecture.seeded(layout, self.head.outputs, seed).eval()
 
     @classmethod
     def untrained(
@@ -48,20 +53,23 @@ class NetworkPlayer:
         architecture: Architecture,
         menu: str | None,
         seed: int,
+        reads: Sequence[str] | None = None,
     ) -> "NetworkPlayer":
         spec = simulation.roles[role]
         table = spec.menus[menu] if menu else None
-        return cls(role, simulation.layout(role), spec.actions, architecture, menu, table, seed)
+        layout, threshold = simulation.layout(role, reads), 0.0 if spec.graded else None
+        return cls(role, layout, spec.actions, architecture, menu, table, seed, threshold)
 
     def act(self, observations: Arrays, draws: Draws) -> Array:
         acting = observations[f"{self.role}.acts"]
-        rows = np.flatnonzero(acting)
-        features = self.layout.read(observations, acting.shape[1]).reshape(acting.size, -1)
-        everyone = len(rows) == acting.size
-        chosen = self.decode(self.choose(features if everyone else features[rows], acting, draws))
-        if not everyone:
+        features = self.layout.rows(observations, acting)
+        if self.threshold is None:
+            chosen = self.decode(self.choose(features, acting, draws))
+        else:
+            chosen = confidence(margins(self.network, features) - self.threshold)
+        if len(features) < acting.size:
             actions = np.zeros((acting.size, *chosen.shape[1:]), chosen.dtype)
-            actions[rows] = chosen
+            actions[np.flatnonzero(acting)] = chosen
             chosen = actions
         return chosen.reshape(acting.shape + chosen.shape[1:])
 

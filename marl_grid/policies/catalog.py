@@ -11,14 +11,8 @@ from marl_grid.core.player import SCRIPTS, Script
 from marl_grid.core.settings import Component, build, find, parse
 from marl_grid.core.simulation import Simulation
 from marl_grid.defenses import FILTERS
-from marl_grid.networks import NETWORKS
-from marl_grid.networks.architectures import Architecture
 
 Spec = Mapping[str, Any]
-
-
-def make_architecture(spec: Spec, where: str) -> Architecture:
-    return build({"name": "mlp", **spec}, Architecture, NETWORKS, where)
 
 
 def make_filter(spec: Spec, domain: type[Simulation], where: str) -> Filter:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from marl_grid.core.arrays import Arrays
 from marl_grid.core.chain import Match
 from marl_grid.core.errors import InputError
 from marl_grid.core.filter import Filter
@@ -12,7 +13,7 @@ from marl_grid.core.perturbation import Perturbation
 from marl_grid.core.player import Player, Script, Scripted
 from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import NetworkPlayer
-from marl_grid.policies.catalog import default_script
+from marl_grid.policies.catalog import default_script, script_for
 
 Seat = NetworkPlayer | Script
 Attack = Seat | Perturbation
@@ -24,29 +25,40 @@ class Lineup:
     players: dict[str, Seat]
     filters: list[Filter] = field(default_factory=list)
     learned: tuple[str, ...] = ()  # the roles that the stage itself trained
+    substitute: bool = False  # whether this is the attacker's model of its victims, and no defense
+    record: Arrays = field(default_factory=dict)  # what the simulation notes about its data
 
     def defense(self, simulation: Simulation) -> "Lineup":
         """The lineup without its attacker."""
         players = {role: seat for role, seat in self.players.items() if role != simulation.attacker}
-        return replace(self, players=players, learned=())
+        return replace(self, players=players, learned=(), record={})
 
-    def match(self, simulation: Simulation, attack: Attack | None = None) -> Match:
+    def match(
+        self, simulation: Simulation, attack: Attack | None = None, substitute: Player | None = None
+    ) -> Match:
         """The lineup in play. A role that has no player behaves as its default script does."""
         seats = dict(self.players)
         if simulation.attacker and isinstance(attack, Seat):
             seats[simulation.attacker] = attack
+        perturbation = attack if isinstance(attack, Perturbation) else None
+        if perturbation and (script := simulation.surfaces[perturbation.surface].script):
+            role = str(simulation.attacker)
+            seats[role] = script_for({"name": script}, simulation, role, role)
         players: dict[str, Player] = {}
         for role in simulation.roles:
             seat = seats.get(role) or default_script(simulation, role)
             players[role] = Scripted(seat, simulation, role) if isinstance(seat, Script) else seat
-        perturbation = attack if isinstance(attack, Perturbation) else None
-        return Match(simulation, players, self.filters, perturbation)
+        return Match(simulation, players, self.filters, perturbation, substitute)
 
     def exposed_to(self, simulation: Simulation, attack: Attack | None) -> bool:
         """False where the attack needs the gradients of a role that a script plays."""
-        if not (isinstance(attack, Perturbation) and attack.needs_network):
+        if not (isinstance(attack, Perturbation) and attack.needs_network) or attack.substitute:
             return True
         return isinstance(self.players.get(simulation.surfaces[attack.surface].role), NetworkPlayer)
+
+    def check_unseen(self, simulation: Simulation, where: str) -> None:
+        if reason := simulation.overlap(self.env, self.record):
+            raise InputError(f"{where}: can't be tested on its own training data: {reason}")
 
     def check_fit(self, simulation: Simulation, env: str, where: str) -> None:
         """Refuse a saved lineup whose networks would misread this simulation."""

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 from marl_grid.core.chain import Rollout
 from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.filter import FilterChain
+from marl_grid.core.settings import user_path
 from marl_grid.core.view import SimulationEnv
+from marl_grid.networks.architectures import margins
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.storage import DESCRIPTION, load_lineup, load_stage, saved_stages
@@ -42,6 +44,8 @@ class Policy:
             self._seen, _ = self._filters.commit(rollout.observations, rollout.filter_draws())
             self._step = step
         actions = self._player.act(self._seen, rollout.player_draws(self.role))[0]
+        if env.simulation.roles[self.role].graded:
+            actions = (actions > 0.5).astype(np.int64)
         acts = self._seen[f"{self.role}.acts"][0]
         return {
             name: action if acting else None
@@ -55,7 +59,11 @@ class Policy:
         features, width = np.array(vectors), player.layout.width
         if features.shape[-1:] != (width,) or not np.isfinite(features).all():
             raise InputError(f"expected the environment, or observations of {width} finite numbers")
-        actions = player.decode(player.best(features.reshape(-1, width).astype(np.float32)))
+        rows = features.reshape(-1, width).astype(np.float32)
+        if player.threshold is None:
+            actions = player.decode(player.best(rows))
+        else:
+            actions = (margins(player.network, rows) > player.threshold).astype(np.int64)
         return actions.reshape(features.shape[:-1] + actions.shape[1:])[()]
 
 
@@ -65,7 +73,7 @@ def load_policy(run: str | Path, role: str, *, stage: str | None = None, trial: 
     By default it comes from the one stage that trained the role. Name a defense's stage to get
     the role behind that defense.
     """
-    folder = Path(run).expanduser()
+    folder = user_path(run)
     if (folder / DESCRIPTION).exists():
         lineup = load_lineup(folder)
     elif stage is not None:

@@ -15,9 +15,9 @@ from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.features import Layout
 from marl_grid.core.simulation import ActionSpace
 from marl_grid.envs import simulation_class
-from marl_grid.networks.architectures import load_weights, weights_of
+from marl_grid.networks.architectures import load_weights, make_architecture, weights_of
 from marl_grid.networks.player import NetworkPlayer
-from marl_grid.policies.catalog import make_architecture, make_filter, make_script
+from marl_grid.policies.catalog import make_filter, make_script
 from marl_grid.policies.lineup import Lineup, Seat
 
 FORMAT = 1
@@ -32,6 +32,8 @@ def save_lineup(lineup: Lineup, folder: Path) -> None:
     """Each file is replaced at once, and the description last: where it exists, so do weights."""
     description, arrays = _pack(lineup)
     head = {"format": FORMAT, "env": lineup.env, "learned": lineup.learned}
+    head["substitute"] = lineup.substitute
+    arrays |= prefixed("record", lineup.record)
     folder.mkdir(parents=True, exist_ok=True)
     text = json.dumps(head | description, indent=1)
     for name, content in ((WEIGHTS, save(arrays)), (DESCRIPTION, text.encode())):
@@ -89,6 +91,7 @@ def _pack(lineup: Lineup) -> tuple[dict[str, Any], Arrays]:
             "network": seat.architecture.model_dump(mode="json"),
             "actions": _describe_space(seat.actions),
             "menu": seat.menu,
+            "threshold": seat.threshold,
         }
         arrays |= prefixed(f"players/{role}/network", weights_of(seat.network))
         arrays |= prefixed(f"players/{role}/layout", seat.layout.to_arrays())
@@ -114,15 +117,17 @@ def _unpack(description: dict[str, Any], arrays: Arrays, where: str) -> Lineup:
             role,
             Layout.from_arrays(group("layout", own)),
             _build_space(entry["actions"]),
-            make_architecture(entry["network"], where),
+            make_architecture(entry["network"], domain.networks, where),
             entry["menu"],
             own.get("menu"),
+            threshold=entry["threshold"],
         )
         load_weights(player.network, group("network", own))
     filters = [make_filter(spec, domain, where) for spec in description["filters"]]
     for place, screen in enumerate(filters):
         screen.load(group(f"filters/{place}", arrays))
-    return Lineup(description["env"], players, filters, tuple(description["learned"]))
+    learned, record = tuple(description["learned"]), group("record", arrays)
+    return Lineup(description["env"], players, filters, learned, description["substitute"], record)
 
 
 def _describe_space(space: ActionSpace) -> dict[str, Any]:

@@ -2,5 +2,6 @@
 
 ALGORITHMS = {
     "dqn": "marl_grid.training.methods:DQN",
+    "fuzzy_dqn": "marl_grid.training.methods:FuzzyDQN",
     "ppo": "marl_grid.training.methods:PPO",
 }

@@ -16,7 +16,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
-from marl_grid.core.arrays import Arrays, Metrics, join_metrics
+from marl_grid.core.arrays import Arrays, Metrics, join_metrics, tagged
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import TrainingError
 from marl_grid.networks.architectures import load_weights, weights_of
@@ -110,9 +110,7 @@ class ArrayAlgorithm(Algorithm):
             self.training_step()
             if not self.agent_steps and self.rounds >= _IDLE_ROUNDS:
                 raise TrainingError("the roles that learn never get to act")
-        scalars = {
-            "/".join(key): ratio.mean() for key, ratio in join_metrics(self._episodes).items()
-        }
+        scalars = tagged(join_metrics(self._episodes))
         scalars |= {f"{role}/loss": float(np.mean(seen)) for role, seen in self._losses.items()}
         return {"agent_steps": self.agent_steps, "scalars": scalars}
 
@@ -126,7 +124,7 @@ class ArrayAlgorithm(Algorithm):
             if columns := self.builders[role](fresh, self.modules[role], rng):
                 batches[role] = SampleBatch(columns)
             self.agent_steps += len(fresh)
-        steps = job.episodes_per_round * job.match.simulation.horizon
+        steps = job.episodes_per_round * job.simulation.horizon
         batch = MultiAgentBatch(batches, env_steps=steps)
         (losses,) = self.learner_group.update(batch=batch, progress=progress, seed=seed)
         for role, loss in losses.items():

@@ -26,6 +26,9 @@ class DQNLearner(ArrayLearner):
     def minibatches(self, role: str, columns: Batch, seed: int) -> Iterator[Batch]:
         """Between copies the target network stands still, so it takes many minibatches at once."""
         module, method = self.module[role].unwrapped(), self.method
+        if "next_features" not in columns:
+            yield from super().minibatches(role, columns, seed)
+            return
         start = 0
         while start < len(columns["features"]):
             until_copy = method.target_every - module.updates % method.target_every
@@ -43,14 +46,21 @@ class DQNLearner(ArrayLearner):
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
     ) -> Tensor:
         module = self.module[module_id].unwrapped()
-        with torch.no_grad():
-            later = batch["next_features"]
-            best = torch.as_tensor(module.head.best(module.network(later)), device=later.device)
-            future = module.head.score(batch["target_outputs"], best)
-            target = torch.addcmul(batch["rewards"], batch["discounts"], future)
+        target = batch["rewards"]
+        if "next_features" in batch:
+            with torch.no_grad():
+                future = module.head.score(
+                    batch["target_outputs"], self.next_choices(module, batch)
+                )
+                target = torch.addcmul(target, batch["discounts"], future)
         return nn.functional.mse_loss(
             module.head.score(fwd_out["outputs"], batch["choices"]), target
         )
+
+    def next_choices(self, module: DQNModule, batch: Batch) -> Tensor:
+        """The actions by which the target network values the next states."""
+        later = batch["next_features"]
+        return torch.as_tensor(module.head.best(module.network(later)), device=later.device)
 
 
 class Replay:
@@ -70,9 +80,10 @@ class Replay:
             "features": fresh.columns["features"][kept],
             "choices": fresh.columns["choices"][kept],
             "rewards": fresh.rewards[kept],
-            "next_features": fresh.columns["features"][following],
-            "discounts": np.float32(self.discount) * (following >= 0),
         }
+        if self.discount:  # without one, the next state has no part in the loss
+            columns["next_features"] = fresh.columns["features"][following]
+            columns["discounts"] = np.float32(self.discount) * (following >= 0)
         places = (self.added + np.arange(len(following))) % capacity
         for name, column in columns.items():
             if name not in self.ring:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from marl_grid.core.chain import Match
+from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.training.methods import Method
 
@@ -11,7 +12,7 @@ from marl_grid.training.methods import Method
 class Job:
     """It holds the data and the frozen policies, so workers need none of the user's files."""
 
-    match: Match
+    matches: list[Match]  # the same players under each of the stage's attacks
     discounts: dict[str, float]  # for each role that learns
     method: Method
     steps: int  # decisions of the learning roles
@@ -19,16 +20,19 @@ class Job:
     seed: int
     workers: int = 0
 
+    @property
+    def simulation(self) -> Simulation:
+        return self.matches[0].simulation
+
     def learner(self, role: str) -> NetworkPlayer:
-        player = self.match.players[role]
+        player = self.matches[0].players[role]
         assert isinstance(player, NetworkPlayer)
         return player
 
     @property
     def steps_per_episode(self) -> int:
-        """If no agent is masked."""
-        simulation = self.match.simulation
-        return simulation.horizon * sum(simulation.roles[role].count for role in self.discounts)
+        """If every agent takes all its turns."""
+        return sum(self.simulation.decisions(role) for role in self.discounts)
 
     @property
     def episodes_per_round(self) -> int:

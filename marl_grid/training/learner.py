@@ -1,6 +1,7 @@
 """The RLlib module and learner that every algorithm builds on."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from copy import deepcopy
 from typing import Any
 
@@ -10,6 +11,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
 from marl_grid.core.draws import derive
+from marl_grid.networks.architectures import torch_seed
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.training.methods import Method
 
@@ -64,7 +66,9 @@ class ArrayLearner(TorchLearner):
         losses = {}
         # Adam's moments for idle weights decay into denormal numbers, which are very slow.
         torch.set_flush_denormal(True)
-        try:
+        with ExitStack() as stack:
+            stack.callback(torch.set_flush_denormal, False)
+            stack.enter_context(torch_seed(seed))
             for role, rows in training_data.batch.policy_batches.items():
                 module, optimizer = self.module[role], self.get_optimizer(role)
                 self._set_optimizer_lr(optimizer, method.lr * (1 - progress * method.anneal))
@@ -82,6 +86,4 @@ class ArrayLearner(TorchLearner):
                     optimizer.step()
                     seen.append(loss.detach())
                 losses[role] = torch.stack(seen).mean().item()
-        finally:
-            torch.set_flush_denormal(False)
         return losses

@@ -2,13 +2,14 @@
 
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats
 from marl_grid.core.draws import Draws
+from marl_grid.core.errors import InputError
 from marl_grid.core.settings import Component
 from marl_grid.networks.heads import Categorical
 from marl_grid.networks.player import NetworkPlayer
@@ -34,8 +35,6 @@ class Parts(NamedTuple):
 class Method(Component):
     """An algorithm. Training goes in rounds: play `batch` agent steps, then learn."""
 
-    continuous: ClassVar[bool] = False  # whether it can learn Box actions
-
     batch: int = Field(8192, ge=1, le=20_000_000)  # rounded up to whole episodes
     minibatch: int = Field(512, ge=1, le=1_000_000)
     lr: float = Field(0.001, gt=0, le=1e30)
@@ -43,6 +42,9 @@ class Method(Component):
     # Play each world this many times, and learn from rewards relative to the mean of those plays.
     # That removes the world's luck, which can be far larger than one attacker's effect.
     replicas: int = Field(1, ge=1, le=1024)
+
+    def check(self, player: NetworkPlayer) -> None:
+        """Raise InputError if it can't train this player."""
 
     @abstractmethod
     def parts(self) -> Parts: ...
@@ -64,6 +66,10 @@ class DQN(Method):
     epsilon_end: float = Field(0.02, ge=0, le=1)
     epsilon_decay: float = Field(0.15, gt=0)  # the time constant, as a share of the stage
 
+    def check(self, player: NetworkPlayer) -> None:
+        if not isinstance(player.head, Categorical):
+            raise InputError(f"{self.name} can't learn continuous actions. Use ppo.")
+
     def parts(self) -> Parts:
         from marl_grid.training.dqn import DQNLearner, DQNModule, Replay
 
@@ -82,10 +88,24 @@ class DQN(Method):
         return {"choices": choices}
 
 
+class FuzzyDQN(DQN):
+    """DQN in which fuzzy c-means labels the next state, and so picks the target's action."""
+
+    fuzziness: float = Field(2.0, gt=1, le=10)
+
+    def check(self, player: NetworkPlayer) -> None:
+        if player.threshold is None:
+            raise InputError(f"{self.name} is for a role that gives verdicts, such as a detector")
+
+    def parts(self) -> Parts:
+        from marl_grid.training.dqn import DQNModule
+        from marl_grid.training.fuzzy import FuzzyLearner, FuzzyReplay
+
+        return Parts(DQNModule, FuzzyLearner, FuzzyReplay)
+
+
 class PPO(Method):
     """PPO with a clipped objective and a separate value network."""
-
-    continuous = True
 
     epochs: int = Field(2, ge=1, le=1000)
     clip: float = Field(0.2, gt=0)

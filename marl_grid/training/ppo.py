@@ -9,7 +9,7 @@ from numba import njit
 from torch import Tensor, nn
 
 from marl_grid.core.arrays import Arrays, Floats, Ints
-from marl_grid.networks.architectures import scalar_outputs
+from marl_grid.networks.architectures import outputs_of
 from marl_grid.training.learner import ArrayLearner, ArrayModule, Batch
 from marl_grid.training.methods import PPO
 from marl_grid.training.transitions import Transitions
@@ -18,8 +18,8 @@ from marl_grid.training.transitions import Transitions
 class PPOModule(ArrayModule):
     def setup(self) -> None:
         super().setup()
-        inputs = self.player.layout.width
-        self.critic = self.player.architecture.seeded(inputs, 1, self.model_config["seed"])
+        layout = self.player.layout
+        self.critic = self.player.architecture.seeded(layout, 1, self.model_config["seed"])
 
     def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
         return {**self._forward(batch), "values": self.critic(batch["features"]).squeeze(1)}
@@ -55,7 +55,7 @@ class Advantages:
     def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
         if not len(fresh):
             return None
-        values = scalar_outputs(module.critic, fresh.columns["features"])
+        values = outputs_of(module.critic.eval(), fresh.columns["features"])[:, 0]
         raw = _gae(fresh.rewards, values, fresh.following, self.discount, self.method.gae_lambda)
         advantages = (raw - raw.mean()) / max(1e-4, raw.std())
         return {**fresh.columns, "advantages": advantages, "value_targets": raw + values}

@@ -9,7 +9,7 @@ import torch
 from ray.rllib.env.env_runner import EnvRunner
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints, Metrics, join_metrics
-from marl_grid.core.chain import Episodes, Rollout
+from marl_grid.core.chain import Episodes, Rollout, rollouts
 from marl_grid.core.draws import Draws
 from marl_grid.networks.architectures import load_weights
 from marl_grid.networks.player import NetworkPlayer
@@ -36,7 +36,7 @@ class Explorer(NetworkPlayer):
 
     def __init__(self, player: NetworkPlayer, method: Method) -> None:
         vars(self).update(deepcopy(vars(player)))
-        self.method, self.progress = method, 0.0
+        self.method, self.progress, self.threshold = method, 0.0, None
         self.decisions: list[Arrays] = []
 
     def choose(self, features: Floats, acting: Bools, draws: Draws) -> Array:
@@ -54,7 +54,10 @@ class ArrayRunner(EnvRunner):
         self.explorers = {
             role: Explorer(self.job.learner(role), self.job.method) for role in self.job.discounts
         }
-        self.match = replace(self.job.match, players={**self.job.match.players, **self.explorers})
+        self.matches = [
+            replace(match, players={**match.players, **self.explorers})
+            for match in self.job.matches
+        ]
 
     def sample(self, *, numbers: Ints, weights: dict[str, Arrays], progress: float) -> Sample:
         """Play these episodes. Weights come with each call, so they can never be stale."""
@@ -63,10 +66,10 @@ class ArrayRunner(EnvRunner):
             explorer.progress = progress
         job = self.job
         episodes = Episodes(job.seed, "train", numbers, job.budgets, job.method.replicas)
-        return Sample.join([self._play(batch) for batch in episodes.batches(self.match.simulation)])
+        return Sample.join([self._play(rollout) for rollout in rollouts(self.matches, episodes)])
 
-    def _play(self, episodes: Episodes) -> Sample:
-        rollout = Rollout(self.match, episodes)
+    def _play(self, rollout: Rollout) -> Sample:
+        replicas = self.job.method.replicas
         acting, rewards = [], []
         while not rollout.done:
             acting.append({role: rollout.acting(role) for role in self.explorers})
@@ -74,8 +77,8 @@ class ArrayRunner(EnvRunner):
         transitions = {}
         for role, explorer in self.explorers.items():
             earned = np.stack([step[role] for step in rewards], dtype=float)
-            if episodes.replicas > 1:
-                worlds = earned.reshape(len(earned), -1, episodes.replicas, earned.shape[2])
+            if replicas > 1:
+                worlds = earned.reshape(len(earned), -1, replicas, earned.shape[2])
                 earned = worlds - worlds.mean(axis=2, keepdims=True)
             mask = np.stack([step[role] for step in acting])
             transitions[role] = Transitions.from_steps(explorer.decisions, mask, earned)

@@ -15,6 +15,9 @@ CASES = {
     "market-seller": ("market", {"attacker": {"side": "seller"}, "budget": 1000, "carry_over": 1}),
     "market-calm": ("market", {"attacker": {"side": "none"}, "slots": 1}),
     "market-charging": ("market", {"charging": "charges", "budget": 1000}),
+    "meters": ("meters", {"meters": 12, "feeder_size": 5, "days": 3, "thieves": 1}),
+    "meters-published": ("meters", {"meters": 6, "days": 1, "history": 0}),
+    "meters-calm": ("meters", {"meters": 4, "attackers": 0, "days": 2}),
 }
 
 

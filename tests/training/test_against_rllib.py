@@ -25,7 +25,7 @@ def ours(method, charges):
     simulation = make_simulation({"name": "market", "charging": charges})
     lineup = scripted(simulation)
     lineup.players["buyer"] = NetworkPlayer.untrained(simulation, "buyer", MLP(), None, 0)
-    algorithm = build_algorithm(Job(lineup.match(simulation), {"buyer": 0.9}, method, 1, [0], 0))
+    algorithm = build_algorithm(Job([lineup.match(simulation)], {"buyer": 0.9}, method, 1, [0], 0))
     return algorithm, algorithm.sample(0.0).transitions["buyer"]
 
 
@@ -133,7 +133,7 @@ def test_ppo(charges):
 def test_double_dqn(charges):
     algorithm, fresh = ours(DQN(batch=2000, updates=1), charges)
     module = algorithm.modules["buyer"]
-    module.target.load_state_dict(MLP().seeded(6, 100, seed=5).state_dict())
+    module.target.load_state_dict(MLP().seeded(module.player.layout, 100, seed=5).state_dict())
     config = DQNConfig().training(gamma=0.9, dueling=False, double_q=True, td_error_loss_fn="mse")
     stock = stock_learner(config, head_fcnet_hiddens=[])
     twin = stock.module[STOCK]

@@ -22,7 +22,7 @@ from marl_grid.training.local_ray import local_ray
 
 TESTS = str(Path(__file__).parent.parent)
 WORKERS = min(2, len(psutil.Process().cpu_affinity()))
-SMALL = {"market": {"buyers": 2, "sellers": 2}}
+SMALL = {"market": {"buyers": 2, "sellers": 2}, "meters": {"meters": 3, "days": 3}}
 
 
 def test_a_run_with_workers_stays_on_loopback_and_leaves_nothing(tmp_path):

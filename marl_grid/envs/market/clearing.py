@@ -39,6 +39,8 @@ def clear_auction(
     """Clear one auction. Bids and asks are rows of (price, kWh); `seed` breaks ties."""
     if mechanism not in MECHANISMS:
         raise InputError(f"unknown mechanism {mechanism!r}. {suggest(mechanism, MECHANISMS)}")
+    if not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise InputError(f"seed: should be a whole number from 0 up, not {seed!r}")
     lots = np.random.default_rng(seed)
     books = []
     for name, orders, sign in (("bids", bids, -1), ("asks", asks, 1)):

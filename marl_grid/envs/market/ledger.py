@@ -63,13 +63,11 @@ def replenish(
     fresh: Floats,
     departure: Ints,
     slot: int,
-    energy: Floats,
 ) -> Floats:
-    """The next slot's needs: what is carried over plus what is new, which is added to `energy`."""
+    """The next slot's needs: what is carried over plus what is new."""
     after = np.empty(need.shape)
     for e in range(need.shape[0]):
         for i in range(need.shape[1]):
             present, left = departure[e, i] > slot, need[e, i] - traded[e, i]
             after[e, i] = (carry_over * left * (left > RESIDUE) + fresh[e, i]) * present
-            energy[e, i] += fresh[e, i] * present
     return after

@@ -47,11 +47,11 @@ def _queue(level: Ints, highest_first: bool, lots: Floats) -> Ints:
 
 
 @njit(cache=True)
-def attainable_gains(
+def efficient_trade(
     value: Ints, demand: Floats, cost: Ints, supply: Floats, largest: float
-) -> Floats:
-    """The gains from trade of the efficient trade at these true price levels, per episode."""
-    gains = np.zeros(len(value))
+) -> tuple[Floats, Floats, Floats]:
+    """The gains per episode at these true price levels, and the kWh bought and sold."""
+    gains, bought, sold = np.zeros(len(value)), np.empty(demand.shape), np.empty(supply.shape)
     wanted, offered = np.empty(LEVELS), np.empty(LEVELS)
     for e in range(len(value)):
         wanted[:] = offered[:] = 0.0
@@ -59,10 +59,22 @@ def attainable_gains(
             wanted[level] += min(demand[e, trader], largest)
         for trader, level in enumerate(cost[e]):
             offered[level] += min(supply[e, trader], largest)
-        # The area between the two curves, one price step at a time.
-        above, below = wanted.sum(), 0.0
-        for level in range(LEVELS - 1):
-            above -= wanted[level]
+        above, below, volume = wanted.sum(), 0.0, 0.0
+        for level in range(LEVELS):
             below += offered[level]
-            gains[e] += max(min(above, below), 0.0) * (PRICES[level + 1] - PRICES[level])
-    return gains
+            volume = max(volume, min(above, below))
+            above -= wanted[level]
+        # The keenest trade first. Each level's kWh turn into the share of them that trades.
+        to_buy = to_sell = volume
+        for level in range(LEVELS):
+            top = LEVELS - 1 - level
+            buys, sells = min(wanted[top], to_buy), min(offered[level], to_sell)
+            gains[e] += buys * PRICES[top] - sells * PRICES[level]
+            to_buy, to_sell = to_buy - buys, to_sell - sells
+            wanted[top] = buys / wanted[top] if buys > 0 else 0.0
+            offered[level] = sells / offered[level] if sells > 0 else 0.0
+        for trader, level in enumerate(value[e]):
+            bought[e, trader] = min(demand[e, trader], largest) * wanted[level]
+        for trader, level in enumerate(cost[e]):
+            sold[e, trader] = min(supply[e, trader], largest) * offered[level]
+    return gains, bought, sold

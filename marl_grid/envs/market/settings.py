@@ -1,11 +1,10 @@
 """The market's settings. docs/market.md explains them."""
 
-from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from marl_grid.core.settings import Settings
+from marl_grid.core.settings import File, Settings
 from marl_grid.envs.market.clearing import Mechanism
 
 Side = Literal["buyer", "seller"]
@@ -35,19 +34,15 @@ class MarketSettings(Settings):
     slots: int | None = Field(None, ge=1, le=288)  # by default 10, or 24 with charging records
     carry_over: float = Field(0.9, ge=0, le=1)
     attacker: AttackerSettings = Field(default_factory=lambda: AttackerSettings())
-    charging: Path | None = None
+    charging: File | None = None
     columns: Columns = Field(default_factory=Columns)
     charger_kw: float = Field(7.4, gt=0, le=1000)
     held_out: float = Field(0.2, gt=0, le=0.5)  # share of days for testing; half as many validate
 
-    @field_validator("charging")
-    @classmethod
-    def _absolute(cls, path: Path | None) -> Path | None:
-        """So that a run's config finds the file from any folder."""
-        return path and path.expanduser().absolute()
-
     @model_validator(mode="after")
-    def _aim_needs_attacker(self) -> Self:
+    def _consistent(self) -> Self:
         if self.attacker.side == "none" and self.attacker.aim:
             raise ValueError("attacker.aim is set, but attacker.side is none")
+        if self.columns != Columns() and not self.charging:
+            raise ValueError("columns is set, but there is no charging file")
         return self

@@ -1,7 +1,7 @@
 """The EV market: one double auction a slot, between buyers, sellers and an attacker."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -18,7 +18,7 @@ from marl_grid.envs.market.orders import (
     ORDERS,
     PRICES,
     SIGN,
-    attainable_gains,
+    efficient_trade,
     order_book,
 )
 from marl_grid.envs.market.settings import MarketSettings
@@ -102,9 +102,8 @@ class Market(Simulation):
             stay = self.processes[side].stay(draws.stream(side, "stay"), traders, split)
             level = draws.stream(side, "value").integers(LEVELS, traders)
             named = {**stay._asdict(), "level": level, "value": PRICES[level]}
-            named |= {
-                name: np.zeros(level.shape) for name in ("need", "traded", "price", *_ACCOUNTS)
-            }
+            blank = "need", "traded", "price", "ideal_need", "ideal_trade", *_ACCOUNTS
+            named |= {name: np.zeros(level.shape) for name in blank}
             state |= {f"{side}.{name}": values for name, values in named.items()}
             self._replenish(state, side, draws)
         return state
@@ -115,13 +114,12 @@ class Market(Simulation):
     def step(self, state: Arrays, actions: Arrays, acting: Arrays, draws: Draws) -> Arrays:
         bids, asks = (self._book(state, side, actions, acting, draws) for side in SIGN)
         trade = clear(bids, asks, self.settings.mechanism)
-        state["attainable"] += attainable_gains(
-            state["buyer.level"],
-            state["buyer.need"],
-            state["seller.level"],
-            state["seller.need"],
-            self.largest_order,
+        # The yardstick for efficiency: the same traders, had every slot been cleared efficiently.
+        ideal = (state[f"{side}.{name}"] for side in SIGN for name in ("level", "ideal_need"))
+        gains, state["buyer.ideal_trade"], state["seller.ideal_trade"] = efficient_trade(
+            *ideal, self.largest_order
         )
+        state["attainable"] += gains
         utility = {
             "buyer": self._settle(state, "buyer", bids, trade.bought, trade.buy_price),
             "seller": self._settle(state, "seller", asks, trade.sold, trade.sell_price),
@@ -164,15 +162,17 @@ class Market(Simulation):
     def _replenish(self, state: Arrays, side: str, draws: Draws) -> None:
         process, slot = self.processes[side], int(state["slot"][0])
         stay = Stay(state[f"{side}.arrival"], state[f"{side}.departure"], state[f"{side}.kwh"])
-        state[f"{side}.need"] = ledger.replenish(
-            state[f"{side}.need"],
-            state[f"{side}.traded"],
-            process.growth.carry_over,
-            process.fresh(stay, slot, draws.stream(side, "fresh")),
-            stay.departure,
-            slot,
-            state[f"{side}.energy"],
-        )
+        fresh = process.fresh(stay, slot, draws.stream(side, "fresh"))
+        terms = process.growth.carry_over, fresh, stay.departure, slot
+        state[f"{side}.energy"] += fresh * (stay.departure > slot)
+        for need, traded in (("need", "traded"), ("ideal_need", "ideal_trade")):
+            before = state[f"{side}.{need}"], state[f"{side}.{traded}"]
+            state[f"{side}.{need}"] = ledger.replenish(*before, *terms)
+
+    def overlap(self, env: Mapping[str, Any], record: Arrays) -> str | None:
+        if env["charging"] and self.settings.charging and env["held_out"] < self.settings.held_out:
+            return f"env.held_out was {env['held_out']:g}, so some of these days trained it"
+        return None
 
     def metrics(self, state: Arrays) -> Metrics:
         def honest(side: str, name: str) -> Floats:
@@ -206,7 +206,7 @@ class Market(Simulation):
         }
 
     def tampered(self, state: Arrays) -> Bools:
-        return state["lie"] != 0
+        return state["lie"][:, None] != 0
 
     def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
         from marl_grid.envs.market.figures import draw_episode

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from marl_grid import InputError, clear_auction
 from marl_grid.core.draws import Draws
 from marl_grid.envs.market.clearing import MECHANISMS, Book, clear
-from marl_grid.envs.market.orders import PRICES, attainable_gains, order_book
+from marl_grid.envs.market.orders import PRICES, efficient_trade, order_book
 
 
 def orders(text):
@@ -146,7 +146,7 @@ def test_attainable_gains_are_those_of_the_efficient_trade():
     trade = clear(bids, Book(PRICES[cost], supply, np.argsort(cost)), "pay_as_bid")
     expected = (trade.bought * trade.buy_price - trade.sold * trade.sell_price).sum(axis=1)
     np.testing.assert_allclose(
-        attainable_gains(value, demand, cost, supply, 1.0), expected, atol=1e-9
+        efficient_trade(value, demand, cost, supply, 1.0)[0], expected, atol=1e-9
     )
 
 

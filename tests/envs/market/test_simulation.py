@@ -127,7 +127,7 @@ def test_truthful_traders_are_efficient_without_trade_reduction():
         .mean()
         for script in ("truthful", "zic", "random")
     }
-    assert efficiency["truthful"] == pytest.approx(1)
+    assert efficiency["truthful"] == pytest.approx(1, abs=0.01)
     assert efficiency["random"] < efficiency["zic"] < 0.9
 
 

@@ -1,0 +1,86 @@
+"""What each party in the meter fleet sees."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from marl_grid.core.arrays import Arrays
+from marl_grid.core.features import Field
+from marl_grid.envs.meters.days import STATISTICS
+
+if TYPE_CHECKING:
+    from marl_grid.envs.meters.simulation import Meters
+
+EVADER = ("attacker.use", "attacker.record", "attacker.standing")
+LARGEST = 1e9  # readings have no natural bound
+_FLOOR = 0.01  # of the usual reading, added before taking logarithms
+
+
+def fields(meters: "Meters") -> dict[str, Field]:
+    usual, history = meters.homes.usual, meters.settings.history
+    day = Field(0, LARGEST, scale=usual, shape=(meters.intervals,), exposed=True)
+    found = {
+        "detector.day": day,
+        "detector.missing": Field(0, 1),
+        "meter.kwh": Field(0, LARGEST, scale=usual * meters.intervals),
+        "attacker.day": day,
+        "attacker.beta_day": day,
+        "attacker.use": Field(-30, 30, shape=(STATISTICS,)),
+        "attacker.record": Field(-60, 60, shape=(4,)),
+        "attacker.standing": Field(0, 1, centre=0.5, scale=0.5, shape=(4,)),
+    }
+    if history:
+        found["detector.history"] = Field(
+            0, LARGEST, scale=usual, shape=(history, STATISTICS), exposed=True
+        )
+    return found
+
+
+def observe(meters: "Meters", state: Arrays) -> Arrays:
+    history, episodes = meters.settings.history, len(state["budget"])
+    day, judging = divmod(int(state["turn"][0]), 2)
+    over = day >= meters.settings.days
+    # Until the next reports come in, the detector has the last day that it judged.
+    shown = max(day - (not judging), 0)
+    seen: Arrays = {
+        "detector.day": state["reported"],
+        "detector.missing": state["missing"],
+        "detector.suspicion": np.zeros(state["missing"].shape),
+        "detector.feeder": np.broadcast_to(meters.feeder, state["missing"].shape),
+        "feeder.supplied": state["supplied"][:, :, shown : shown + history + 1],
+        "feeder.reported": state["feeder_reported"],
+        "meter.kwh": state["use"],
+    }
+    if history:
+        seen["detector.history"] = state["history"][:, :, shown : shown + history]
+    for role, spec in meters.roles.items():
+        acts = bool(judging) == (role == "detector") and not over
+        seen[f"{role}.acts"] = np.full((episodes, spec.count), acts)
+    return seen | {name: state[name] for name in state if name.startswith("attacker.")}
+
+
+def evader_view(meters: "Meters", state: Arrays, day: int) -> Arrays:
+    """What a thief knows on the morning of a day, in which it also knows that day's true use."""
+    homes, history, seats = meters.homes, meters.settings.history, meters.attackers
+
+    def level(kwh: np.ndarray) -> np.ndarray:
+        return np.log(kwh / homes.usual + _FLOOR)
+
+    rows = state["first"][:, seats] + history + day
+    kwh, today = homes.kwh[rows], homes.statistics[rows]
+    record = np.zeros((*rows.shape, 4))
+    if history:
+        true = homes.statistics[rows[..., None] - np.arange(1, history + 1), 0]
+        reported = state["history"][..., 0][:, seats, day : day + history]
+        parts = true, reported, reported[..., -7:], reported[..., -1:]
+        record = np.stack([level(part.mean(axis=2)) for part in parts], axis=2)
+        record -= level(today[..., :1])
+    caught = state["inspected"][:, day - 1, seats] if day else False
+    standing = state["budget"][:, None], day / meters.settings.days, state["veteran"], caught
+    return {
+        "attacker.day": kwh,
+        "attacker.beta_day": state["beta"][:, seats, None].astype(np.float32) * kwh,
+        "attacker.use": level(today),
+        "attacker.record": record,
+        "attacker.standing": np.stack(np.broadcast_arrays(*standing), axis=2),
+    }

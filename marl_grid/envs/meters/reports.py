@@ -1,0 +1,130 @@
+"""How a day's reports come about, and go into the state."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from marl_grid.core.arrays import Arrays, Floats, Ints
+from marl_grid.core.draws import Draws
+from marl_grid.envs.meters import theft
+from marl_grid.envs.meters.days import rounded, statistics
+from marl_grid.envs.meters.households import Households
+from marl_grid.envs.meters.settings import MeterSettings
+
+
+@dataclass(frozen=True)
+class Reports:
+    settings: MeterSettings
+    homes: Households
+    attackers: Ints  # seats in the fleet
+    thieves: Ints
+    prices: Floats  # per kWh, in each interval
+
+    @property
+    def intervals(self) -> int:
+        return len(self.prices)
+
+    def collect(
+        self, state: Arrays, day: int, actions: Arrays, acting: Arrays, draws: Draws
+    ) -> None:
+        homes, history = self.homes, self.settings.history
+        rows = state["first"] + history + day
+        state["reported"], state["missing"] = homes.kwh[rows], homes.missing[rows]
+        state["kwh"][:, day], state["bill"][:, day] = (
+            homes.total[rows],
+            state["reported"] @ self.prices,
+        )
+        state["tampered"][:, day] = state["labelled"]
+        if len(self.thieves):
+            beta = state["beta"][:, self.thieves, None]
+            stolen = rounded(beta * state["reported"][:, self.thieves], homes.resolution)
+            self._file(state, day, self.thieves, stolen)
+        if len(self.attackers) and (moves := actions["attacker"] * acting["attacker"]).any():
+            past = rows[:, self.attackers, None] - np.arange(history + 1)
+            budget = np.broadcast_to(state["budget"][:, None], moves.shape)
+            lots = draws.stream("lots").uniform(moves.shape[1], self.intervals)
+            forged = self._forge(
+                state, moves, past[..., 0], past, state["beta"][:, self.attackers], lots, budget
+            )
+            self._file(state, day, self.attackers, forged)
+            if day == 0 and history and state["veteran"].any():
+                self._backdate(state, moves, past, draws)
+        self._total_feeders(state, day)
+
+    def _forge(
+        self,
+        state: Arrays,
+        moves: Ints,
+        rows: Ints,
+        past: Ints,
+        beta: Floats,
+        lots: Floats,
+        budget: Floats,
+    ) -> Floats:
+        homes = self.homes
+        library = list(homes.libraries.values())[state["pool"][0]]
+        archive = theft.Archive(homes.kwh, homes.statistics[:, 0], library)
+        kwh, count = homes.kwh[rows.ravel()], rows.size
+        forged = theft.forge(
+            moves.ravel(),
+            kwh,
+            beta.ravel(),
+            lots.reshape(count, -1),
+            past.reshape(count, -1),
+            archive,
+        )
+        report = theft.allowed(forged, kwh, budget.ravel(), self.prices, homes.resolution)
+        return report.reshape(*rows.shape, -1)
+
+    def _backdate(self, state: Arrays, moves: Ints, past: Ints, draws: Draws) -> None:
+        """A veteran has done on every earlier day what it does on the first."""
+        history, veteran = self.settings.history, state["veteran"]
+        episode, thief = np.nonzero(veteran)
+        lots = draws.stream("earlier").uniform(moves.shape[1], history, self.intervals)[veteran]
+        rows = past[veteran][:, :0:-1]
+        own: tuple[Any, ...] = moves, past, state["beta"][:, self.attackers]
+        daily, known, beta, budget = (
+            np.repeat(values[:, None], history, axis=1)
+            for values in (*(part[veteran] for part in own), state["budget"][episode])
+        )
+        forged = self._forge(state, daily, rows, known, beta, lots, budget)
+        state["history"] = state["history"].copy()  # the first observation shares the old one
+        state["history"][episode, self.attackers[thief], :history] = statistics(forged)
+
+    def _file(self, state: Arrays, day: int, seats: Ints, report: Floats) -> None:
+        """Put these meters' reports in place of their true readings."""
+        today = self.settings.history + day
+        hidden = self.homes.kwh[state["first"][:, seats] + today] - report
+        state["reported"][:, seats] = report
+        state["history"][:, seats, today] = statistics(report)
+        state["tampered"][:, day, seats] = hidden.any(axis=2) | state["labelled"][:, seats]
+        state["hidden_kwh"][:, day, seats] = hidden.sum(axis=2)
+        state["hidden_money"][:, day, seats] = hidden @ self.prices
+
+    def _total_feeders(self, state: Arrays, day: int) -> None:
+        history = self.settings.history
+        # Only the first day's reports can change the past.
+        fresh = slice(history + day if day else 0, history + day + 1)
+        totals = self.by_feeder(state["history"][:, :, fresh, 0].astype(float)) * self.intervals
+        state["feeder_totals"] = state.get("feeder_totals", np.zeros(state["supplied"].shape))
+        state["feeder_totals"][:, :, fresh] = totals
+        state["feeder_reported"] = state["feeder_totals"][:, :, day : day + history + 1].copy()
+
+    def limits(self, state: Arrays) -> tuple[Floats, Floats]:
+        reach = np.zeros(state["reported"].shape, np.float32)
+        reach[:, self.attackers] = self.settings.attacker.epsilon * state["budget"][:, None, None]
+        return -np.minimum(reach, state["reported"]), reach
+
+    def perturb(self, state: Arrays, levers: Floats) -> None:
+        day, seats = int(state["turn"][0]) // 2, self.attackers
+        forged = state["reported"][:, seats] + levers[:, seats]
+        budget, resolution = state["budget"][:, None], self.homes.resolution
+        state["reported"] = state["reported"].copy()
+        report = theft.allowed(forged, state["attacker.day"], budget, self.prices, resolution)
+        self._file(state, day, seats, report)
+        self._total_feeders(state, day)
+
+    def by_feeder(self, values: Floats) -> Floats:
+        starts = np.arange(0, self.settings.meters, self.settings.feeder_size)
+        return np.add.reduceat(values, starts, axis=1)

@@ -1,0 +1,206 @@
+"""`detect`: rank a user's meters with a saved detector."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from marl_grid.core.errors import InputError, located
+from marl_grid.core.settings import user_path
+from marl_grid.data.meters import read_feeders, read_meters
+from marl_grid.envs.meters.audit import Audit, Feeders
+from marl_grid.envs.meters.balances import FeederBalance, usual_losses
+from marl_grid.envs.meters.detectors import Model
+from marl_grid.envs.meters.households import id_hashes, known_labels
+from marl_grid.envs.meters.metrics import ranking
+from marl_grid.envs.meters.scripts import Flagged
+from marl_grid.envs.meters.suspects import rank_meters
+from marl_grid.experiment.loading import CONFIG, load_config
+from marl_grid.networks.player import NetworkPlayer
+from marl_grid.policies.lineup import Lineup
+from marl_grid.policies.storage import load_stage, saved_stages
+
+Location = str | Path
+_LEAST_FEEDER_DAYS = 10
+
+
+@dataclass(frozen=True)
+class Detection:
+    table: pd.DataFrame  # a row per meter, most suspicious first
+    notes: list[str]  # what ran on what, without ids
+
+
+def detect(
+    run: Location,
+    files: Location | Sequence[Location],
+    *,
+    out: Location | None = None,
+    stage: str | None = None,
+    feeders: Location | None = None,
+    feeder_readings: Location | None = None,
+    labels: Location | None = None,
+    **options: Any,
+) -> Detection:
+    """Rank the meters in `files`, which are read with `options` as by `read_meters`.
+
+    `feeders` maps meters to feeders, whose own meters' readings are in `feeder_readings`.
+    """
+    target = _new_file(user_path(out)) if out else None
+    if bool(feeders) != bool(feeder_readings):
+        raise InputError("a feeder balance needs both --feeders and --feeder-readings")
+    stage, lineup = _detector(user_path(run), stage)
+    readings = read_meters(files, **options)
+    known = known_labels(readings, user_path(labels) if labels else None)
+    notes = [f"Read: {readings.describe()}"]
+    minutes = 24 * 60 // int(lineup.record["intervals"])
+    if readings.interval_minutes != minutes:
+        with located(f"the detector of '{stage}' takes readings every {minutes} minutes"):
+            readings = readings.resampled(minutes)
+        notes.append(f"Readings were summed to the detector's {minutes} minutes.")
+
+    player = lineup.players["detector"]
+    network = player if isinstance(player, NetworkPlayer) else None
+    filters: list[Any] = lineup.filters
+    if not feeders:
+        filters = [screen for screen in filters if not isinstance(screen, FeederBalance)]
+        if not (filters or network):
+            raise InputError(f"'{stage}' is a feeder balance: give --feeders and --feeder-readings")
+    audit = Audit(readings, _history_needed(lineup, filters))
+    balance = None
+    if feeders and feeder_readings:
+        # Column names and units describe the meters' files, and a feeder's may differ.
+        shared = {key: options[key] for key in options.keys() & {"dates", "decimal", "timezone"}}
+        balance = audit.feeders(read_feeders(feeders), read_meters(feeder_readings, **shared))
+        notes.append(_fit_balance(filters, balance))
+    audit.run(filters, network, balance)
+
+    reasons = [getattr(screen, "reason", f"flagged by {screen.name}") for screen in filters]
+    table = rank_meters(audit, [*reasons, Model.reason])
+    table["trained_on"] = np.isin(id_hashes(readings.ids), lineup.record["fitted_on"])
+    if (known >= 0).any():
+        table["label"] = pd.Series(known, dtype="Int8").mask(known < 0)
+    notes += _what_ran(stage, lineup, filters) + _outcome(table, audit)
+    table = table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+    if target:
+        _write(table, target)
+    return Detection(table, notes)
+
+
+def _detector(run: Path, stage: str | None) -> tuple[str, Lineup]:
+    """The named stage, or else the last that trained or fitted a detector."""
+    finished = saved_stages(run)
+    names = [stage] if stage else [s.name for s in load_config(run / CONFIG).stages][::-1]
+    for name in names:
+        if not stage and name not in finished:
+            continue
+        lineup = load_stage(run, name)
+        if "intervals" not in lineup.record:
+            raise InputError(
+                f"{run}: is a run of '{lineup.env['name']}', and has no theft detector"
+            )
+        player = lineup.players["detector"]
+        detects = isinstance(player, NetworkPlayer) or (
+            lineup.filters and isinstance(player, Flagged)
+        )
+        if detects and (stage or not (lineup.substitute or "attacker" in lineup.learned)):
+            return name, lineup
+    raise InputError(
+        f"{run}: {f'{stage!r} has no' if stage else 'no stage has a'} trained detector"
+    )
+
+
+def _history_needed(lineup: Lineup, filters: list[Any]) -> int:
+    """A detector of single days can score a meter's first."""
+    for part in (lineup.players["detector"], *filters):
+        layout = getattr(part, "layout", None)
+        if not isinstance(part, Flagged) and (not layout or "detector.history" in layout.fields):
+            return int(lineup.record["history"])
+    return 0
+
+
+def _fit_balance(filters: list[Any], feeders: Feeders) -> str:
+    balances = [screen for screen in filters if isinstance(screen, FeederBalance)]
+    if not balances:
+        raise InputError("--feeders: this detector has no feeder_balance filter. See --stage.")
+    days = int(np.isfinite(feeders.supplied - feeders.reported).sum())
+    if days < _LEAST_FEEDER_DAYS:
+        raise InputError(
+            f"--feeders: only {days} feeder-days have readings of the feeder and all its meters, "
+            f"and {_LEAST_FEEDER_DAYS} are needed. Check that the files spell ids alike."
+        )
+    losses = usual_losses(feeders.supplied, feeders.reported)
+    if not 0.9 < losses["ratio"] < 2:
+        raise InputError(
+            f"--feeder-readings: feeders supply {losses['ratio']:.3g} times what their meters "
+            "report. Check the units, and that the map has all of a feeder's meters."
+        )
+    for screen in balances:
+        screen.load(screen.weights | losses)
+    return (
+        f"{(feeders.of_meter >= 0).sum():,} meters are on a metered feeder, and {days:,} "
+        f"feeder-days are complete. Their losses are {losses['ratio'] - 1:.1%} ± {losses['noise']:.1%}."
+    )
+
+
+def _what_ran(stage: str, lineup: Lineup, filters: list[Any]) -> list[str]:
+    ran = [screen.name for screen in filters]
+    network = isinstance(lineup.players["detector"], NetworkPlayer)
+    homes = "real" if lineup.env["readings"] else "synthetic"
+    theft = "labelled thieves" if lineup.record["labelled"] else "injected theft"
+    return [
+        f"Detector: {'the network of ' * network}stage '{stage}'. Filters that ran: "
+        f"{', '.join(ran) or 'none'}."
+        + " feeder_balance didn't, for lack of feeder readings."
+        * (len(ran) < len(lineup.filters)),
+        f"It learned from {homes} households and {theft}. Unlabelled homes were assumed honest.",
+    ]
+
+
+def _outcome(table: pd.DataFrame, audit: Audit) -> list[str]:
+    status, scored = table["status"].value_counts(), table[table["status"] == "scored"]
+    share = scored["flagged_days"].sum() / max(scored["scored_days"].sum(), 1)
+    notes = [
+        f"Meters: {len(scored):,} scored, {status.get('unscored', 0):,} with too little data, "
+        f"{status.get('dead', 0):,} dead or empty. {share:.1%} of {scored['scored_days'].sum():,} "
+        "scored days are flagged. A flag is a reason to inspect, not proof."
+    ]
+    if audit.history and not len(scored):
+        notes.append(f"This detector needs {audit.history} days of history. Try another --stage.")
+    if seen := table["trained_on"].sum():
+        notes.append(
+            f"{seen:,} meters have an id that it was trained on, so their scores flatter it."
+        )
+    if "label" in table:
+        unseen = scored[~scored["trained_on"]]
+        thief = unseen["label"].fillna(0).to_numpy(bool)
+        if thief.any() and not thief.all():
+            scores = unseen["score"].to_numpy()
+            found = ranking(scores[~thief], scores[thief], np.zeros(thief.sum()))
+            notes.append(
+                f"Against the labels of {len(unseen):,} meters that it wasn't trained on, "
+                f"{thief.sum():,} of them thieves and unlabelled ones assumed honest: "
+                f"ROC-AUC {found.roc_auc:.3f}, PR-AUC {found.pr_auc:.3f}."
+            )
+    return notes
+
+
+def _new_file(path: Path) -> Path:
+    if path.exists():
+        raise InputError(f"{path}: exists already. Choose another file with --out.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: can't be written: {error.strerror}") from None
+    return path
+
+
+def _write(table: pd.DataFrame, path: Path) -> None:
+    # A spreadsheet would run an id that begins like a formula.
+    ids = table["meter"].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    try:
+        table.assign(meter=ids).to_csv(path, index=False, mode="x")
+    except OSError as error:
+        raise InputError(f"{path}: can't be written: {error.strerror}") from None

@@ -1,0 +1,162 @@
+"""Ranking a user's meters."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from toys import figure, rollout, write_config, write_readings
+
+import marl_grid
+from marl_grid import InputError
+from marl_grid.data.readings import Readings
+from marl_grid.envs import make_simulation
+from marl_grid.envs.meters.audit import Audit
+from marl_grid.envs.meters.scripts import Beta
+from marl_grid.policies.storage import load_stage
+
+THIEF, DEAD, NEW = "home-007", "home-011", "=1+1"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return marl_grid.train("meters-smoke", out=tmp_path_factory.mktemp("runs") / "a", quiet=True)
+
+
+@pytest.fixture(scope="module")
+def export(tmp_path_factory):
+    """30 homes on two feeders. One starts to steal, one meter dies, and one is new."""
+    folder = tmp_path_factory.mktemp("export")
+    true = write_readings(folder / "true.csv", homes=30, days=24)
+    day = (true["timestamp"] - true["timestamp"].min()).dt.days
+    told = true.copy()
+    told.loc[(true["meter"] == THIEF) & (day >= 17), "kwh"] *= 0.2
+    told.loc[true["meter"] == DEAD, "kwh"] = 0.0
+    new = true[(true["meter"] == "home-000") & (day < 3)].assign(meter=NEW)
+    pd.concat([told, new]).round({"kwh": 3}).to_csv(folder / "export.csv", index=False)
+    feeder = "F" + (true["meter"].str[-3:].astype(int) // 15).astype(str)
+    true.assign(feeder=feeder)[["meter", "feeder"]].drop_duplicates().to_csv(
+        folder / "map.csv", index=False
+    )
+    supply = true[true["meter"] != DEAD].assign(meter=feeder).groupby(["meter", "timestamp"]).sum()
+    noise = np.random.default_rng(0).normal(1.06, 0.02, len(supply))
+    supply.assign(kwh=supply["kwh"] * noise).round(3).to_csv(folder / "feeders.csv")
+    stolen = (true["kwh"] - told["kwh"])[true["meter"] == THIEF].sum()
+    return folder, stolen
+
+
+def test_the_command_ranks_the_thief_first_and_excuses_the_dead_meter(
+    run, export, command, tmp_path
+):
+    result = command("detect", run, export[0] / "export.csv", "--out", "ranking.csv")
+    assert result.returncode == 0, result.stderr
+    assert "trained, own_history" in result.stdout and "feeder_balance didn't" in result.stdout
+    assert "synthetic" in result.stdout and "assumed honest" in result.stdout
+    assert "home-0" not in result.stdout
+    table = pd.read_csv(tmp_path / "ranking.csv").set_index("meter")
+    assert table.index[0] == THIEF and table["score"].dropna().is_monotonic_decreasing
+    assert table.loc[THIEF, "flagged_days"] >= 3
+    assert 0.3 * export[1] < table.loc[THIEF, "missing_kwh"] < 1.5 * export[1]
+    assert table.loc[DEAD, "status"] == "dead" and np.isnan(table.loc[DEAD, "score"])
+    assert table.loc[f"'{NEW}", "status"] == "unscored"
+    assert not table["trained_on"].any()
+
+    again = command("detect", run, export[0] / "export.csv", "--out", "ranking.csv")
+    assert again.returncode == 2 and "exists already" in again.stderr
+
+
+def test_data_says_what_was_read(export, command):
+    figures = json.loads(command("data", export[0] / "export.csv", "--json").stdout)
+    assert (figures["meters"], figures["readings"]) == (31, (30 * 24 + 3) * 48)
+    wrong = command("data", export[0] / "export.csv", "datse=day-first")
+    assert wrong.returncode == 2 and "Did you mean 'dates'" in wrong.stderr
+
+
+def test_it_imports_no_ray(run, export):
+    code = "import sys, marl_grid; marl_grid.detect(*sys.argv[1:]); assert 'ray' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, run, export[0] / "export.csv"], check=True)
+
+
+def test_feeder_readings_bring_the_balance_in(run, export):
+    folder = export[0]
+    files = {"feeders": folder / "map.csv", "feeder_readings": folder / "feeders.csv"}
+    found = marl_grid.detect(run, folder / "export.csv", **files)
+    assert "trained, own_history, feeder_balance." in " ".join(found.notes)
+    assert "losses are 6." in " ".join(found.notes)
+    alone = marl_grid.detect(run, folder / "export.csv").table
+    assert found.table["meter"][0] == THIEF and found.table["score"][0] > alone["score"][0]
+    with pytest.raises(InputError, match="both"):
+        marl_grid.detect(run, folder / "export.csv", feeders=folder / "map.csv")
+
+
+def test_finer_readings_are_summed_and_coarser_ones_refused(run, export, tmp_path):
+    table = pd.read_csv(export[0] / "export.csv", parse_dates=["timestamp"])
+    later = table.assign(timestamp=table["timestamp"] + pd.Timedelta(minutes=15), kwh=0.0)
+    pd.concat([table, later]).to_csv(tmp_path / "fine.csv", index=False)
+    plain, fine = (
+        marl_grid.detect(run, f).table for f in (export[0] / "export.csv", tmp_path / "fine.csv")
+    )
+    pd.testing.assert_frame_equal(plain, fine)
+    table[table["timestamp"].dt.minute == 0].to_csv(tmp_path / "coarse.csv", index=False)
+    with pytest.raises(InputError, match="every 30 minutes"):
+        marl_grid.detect(run, tmp_path / "coarse.csv")
+
+
+def test_a_one_day_detector_scores_a_new_meter(run, export):
+    table = marl_grid.detect(run, export[0] / "export.csv", stage="one_day").table
+    assert table.set_index("meter").loc[NEW, "scored_days"] == 3
+
+
+def test_it_gives_the_verdicts_that_the_simulation_gives(run):
+    lineup = load_stage(run, "chain")
+    simulation = make_simulation(lineup.env | {"attacker": {"veterans": 0}})
+    homes, played = simulation.homes, rollout(lineup.match(simulation, Beta()), 1, 1.0)
+    kwh = homes.kwh[played.state["first"][0, :, None] + np.arange(12)]
+    for day in range(5):
+        played.play_step()
+        kwh[:, 7 + day] = played.state["reported"][0]
+        played.play_step()
+
+    def readings(values):
+        count, dates = len(values), np.datetime64("2024-01-01") + np.arange(12)
+        ids = np.array([f"{n:02}" for n in range(count)])
+        return Readings(
+            ids, np.arange(count).repeat(12), np.tile(dates, count), values.reshape(count * 12, -1)
+        )
+
+    audit = Audit(readings(kwh), history=7)
+    feeder_of = {f"{n:02}": f"{n // 10:02}" for n in range(40)}
+    audit.run(lineup.filters, None, audit.feeders(feeder_of, readings(played.state["supplied"][0])))
+    assert not audit.dead.any()
+    expected = played.state["suspicion"][0].T
+    np.testing.assert_allclose(audit.suspicion.reshape(40, 12)[:, 7:], expected, atol=1e-3)
+    assert 0 < (expected > 0.5).mean() < 0.3
+
+
+def test_real_labels_train_and_score(tmp_path):
+    table = write_readings(tmp_path / "true.csv", homes=80, days=10)
+    ids = table["meter"].unique()
+    thief = table["meter"].isin(ids[::4])
+    table.assign(kwh=table["kwh"].mask(thief, table["kwh"].clip(upper=0.03))).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    pd.DataFrame({"meter": ids[::4], "label": 1}).to_csv(tmp_path / "labels.csv", index=False)
+    env = {"name": "meters", "meters": 40, "attackers": 0, "days": 5, "history": 0}
+    env |= {"readings": str(tmp_path / "a.csv"), "labels": str(tmp_path / "labels.csv")}
+    stages = [{"name": "fit", "filters": [{"name": "logistic", "examples": 3000}]}]
+    config = write_config(tmp_path, env=env, stages=stages, evaluation={"episodes": 10})
+    result = marl_grid.run(config, out=tmp_path / "run", quiet=True)
+    assert figure(result.table, role="detector", metric="roc_auc").value > 0.95
+    assert "60 unlabelled homes are assumed honest" in (result.folder / "report.html").read_text()
+
+    found = marl_grid.detect(result.folder, tmp_path / "a.csv", labels=tmp_path / "labels.csv")
+    assert found.table["trained_on"].sum() == 64
+    assert (found.table["label"][:20] == 1).all()
+    assert "labels of 16 meters" in found.notes[-1] and "ROC-AUC 1.000" in found.notes[-1]
+
+
+def test_a_market_run_has_no_detector(smoke, export):
+    with pytest.raises(InputError, match="has no theft detector"):
+        marl_grid.detect(smoke.folder, export[0] / "export.csv")
