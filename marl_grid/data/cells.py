@@ -62,9 +62,8 @@ class Vocabulary:
         self._known = pa.array([], pa.string())
         self._waiting: list[tuple[np.ndarray, pa.Array]] = []
 
-    def add(self, column: pa.Array) -> np.ndarray:
-        """The cells' codes. They are rewritten in place, and final once `texts` is called."""
-        codes, texts = distinct(column)
+    def add(self, codes: np.ndarray, texts: pa.Array) -> np.ndarray:
+        """A copy of a batch's codes that is rewritten in place, and final after `texts`."""
         self._waiting.append((codes := codes.copy(), texts))
         # A merge hashes all known texts again, so it waits for as many new ones.
         if sum(len(texts) for _, texts in self._waiting) > max(len(self._known), 1_000_000):
@@ -76,7 +75,7 @@ class Vocabulary:
         joined = pa.concat_arrays([self._known, *(texts for _, texts in self._waiting)])
         merged, self._known = distinct(joined)
         for codes, texts in self._waiting:
-            codes[:] = merged[start:][codes]
+            codes[:] = merged[start:].take(codes)
             start += len(texts)
         self._waiting.clear()
         return self._known

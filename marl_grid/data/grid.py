@@ -40,6 +40,11 @@ def fill_grid(
     return Grid(meter.astype(np.int32, copy=False), page.astype(np.int32, copy=False), values)
 
 
+def _pick(cells: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """`cells[wanted]`, without a copy when all are wanted."""
+    return cells.ravel() if wanted.all() else cells.ravel().compress(wanted.ravel())
+
+
 def _add_channels(
     keys: np.ndarray, values: np.ndarray, left_out: Counter[str]
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +82,7 @@ class _Filler:
             for block in scan.blocks:
                 stamp = block.codes["stamp"][:, 0]
                 page = pages.take(stamp, axis=0)
-                key = block.codes["meter"] * np.int64(len(self.timeline.day)) + page
+                key = block.codes["meter"] * np.intp(len(self.timeline.day)) + page
                 if self.channels > 1:
                     key = key * 2 + block.codes.get("channel", 0)
                 page, slot, key, _ = np.broadcast_arrays(
@@ -94,12 +99,15 @@ class _Filler:
         found, strays = [self.keys], []
         for scan, block, page, _, key in self._blocks():
             given = ~np.isnan(block.values)
-            self.left_out["blanks"] += int((~given & (page != UNDATED) & self._named(block)).sum())
-            self.left_out["undated"] += int((given & (page == UNDATED)).sum())
-            if (stray := given & (page == OFF_GRID)).any():
-                strays.append(self._strays(scan, block, stray))
+            self.left_out["blanks"] += given.size - int(np.count_nonzero(given))
+            if page.min(initial=0) < 0 or self.ids[0] == "":
+                empty_row = (page == UNDATED) | (self.ids == "").take(block.codes["meter"])
+                self.left_out["blanks"] -= int(np.count_nonzero(~given & empty_row))
+                self.left_out["undated"] += int(np.count_nonzero(given & (page == UNDATED)))
+                if (stray := given & (page == OFF_GRID)).any():
+                    strays.append(self._strays(scan, block, stray))
             # A day of controlled load that is all blank is still missing, not absent.
-            key = key[(page >= 0) & (given | (self.channels > 1))]
+            key = _pick(key, (page >= 0) & (given | (self.channels > 1)))
             if used is None:
                 found.append(np.unique(key))
             else:
@@ -119,10 +127,6 @@ class _Filler:
             )
         return self.keys
 
-    def _named(self, block: Block) -> np.ndarray:
-        """False on empty rows, which have no id."""
-        return block.codes["meter"] != (0 if self.ids[0] == "" else -1)
-
     def _strays(self, scan: Scan, block: Block, stray: np.ndarray) -> pd.DataFrame:
         day = scan.wall[block.codes["stamp"][:, 0]] // DAY
         meter, day, _ = np.broadcast_arrays(block.codes["meter"], day, stray)
@@ -137,37 +141,44 @@ class _Filler:
         crowded = a_day.max() >= max(3, self.slots / 2) or len(strays) > max(3, size / 10)
         line, file = strays.loc[a_day.idxmax(), ["line", "file"]].astype(int)
         scan, minutes = self.scans[file], self.timeline.seconds // 60
+        where = f"{scan.sheet.source}, {scan.sheet.row_word} {line}"
+        problem = f"this stamp and {len(strays) - 1:,} more are off the {minutes}-minute grid"
+        if self.options.interval and len(strays) > max(3, 0.4 * size):
+            raise InputError(
+                f"{where}: {problem}. interval= says how long the readings in the file are, "
+                "and sums nothing. Correct it or leave it out."
+            )
         if crowded and not self.options.interval and not scan.layout.coded:
             raise InputError(
-                f"{scan.sheet.source}, {scan.sheet.row_word} {line}: this stamp and "
-                f"{len(strays) - 1:,} more are off the {minutes}-minute grid of the others. Read "
-                f"each interval on its own, or set interval={minutes} to leave these readings out."
+                f"{where}: {problem} of the others. Read each interval on its own, "
+                f"or set interval={minutes} to leave these readings out."
             )
 
     def _cells(self) -> Iterator[tuple[Scan, Block, np.ndarray, np.ndarray]]:
         """Each block, which of its values have a cell, and the flat index of those cells."""
         for scan, block, page, slot, key in self._blocks():
             placed = (page >= 0) & ~np.isnan(block.values)
-            key = key[placed]
-            row = np.searchsorted(self.keys, key) if self.row_of is None else self.row_of[key]
-            yield scan, block, placed, row * np.int64(self.slots) + slot[placed]
+            if self.row_of is None:
+                row = np.searchsorted(self.keys, key)
+            else:
+                row = self.row_of.take(key, mode="clip")
+            yield scan, block, placed, _pick(row * np.intp(self.slots) + slot, placed)
 
     def fill(self, rows: int) -> np.ndarray:
         cells = np.full(rows * self.slots, np.nan)
         repeats = 0
         for _, block, placed, cell in self._cells():
-            cells[cell] = block.values[placed]
+            cells[cell] = _pick(block.values, placed)
             repeats += len(cell)
-        repeats -= len(cells) - int(np.isnan(cells).sum())
+        repeats -= len(cells) - int(np.count_nonzero(np.isnan(cells)))
         if repeats:
             disputed = np.zeros(len(cells), bool)
             for _, block, placed, cell in self._cells():
                 # Close is equal: the same reading may come as text and as a 32-bit float.
                 same = np.isclose(cells[cell], block.values[placed], rtol=2e-7, atol=0)
                 disputed[cell[~same]] = True
-            self.left_out["duplicates"] += repeats - (
-                disputed.any() and self._settle(cells, disputed)
-            )
+            conflicts = self._settle(cells, disputed) if disputed.any() else 0
+            self.left_out["duplicates"] += repeats - conflicts
         return cells.reshape(rows, self.slots)
 
     def _settle(self, cells: np.ndarray, disputed: np.ndarray) -> int:
@@ -190,7 +201,8 @@ class _Filler:
         return repeats
 
     def _conflict(self, disputed: np.ndarray) -> InputError:
-        first, claims = int(disputed.argmax()), {}
+        first = int(disputed.argmax())
+        claims: dict[float, tuple[Scan, str]] = {}
         for scan, block, placed, cell in self._cells():
             rows, values = np.nonzero(placed)[0][cell == first], block.values[placed][cell == first]
             for row, value in zip(rows[:100], values, strict=False):

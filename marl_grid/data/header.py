@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Literal
 
 import numpy as np
@@ -17,7 +17,7 @@ from marl_grid.data.stamps import DAY, read_stamp, time_of_day
 
 Kind = Literal["empty", "number", "date", "stamp", "clock", "text"]
 DATED = ("date", "stamp")
-TIMED = (*DATED, "clock")
+TIMED: tuple[Kind, ...] = ("date", "stamp", "clock")
 
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,\s'’]*([eE][+-]?\d+)?")
 _UNIX = re.compile(r"1\d{9}(\d{3})?")
@@ -33,7 +33,7 @@ class NoTable(InputError):
 class Header:
     source: str
     names: list[str]  # numbers from 1, where the file has no header
-    line: int  # 0 if there is none
+    line: int | None
     start: int  # the first line of readings
     sample: list[list[str]]  # the first cells of each column
     kinds: list[Kind]
@@ -52,13 +52,13 @@ class Header:
             raise InputError(f"{self.source} has no column '{name}', which {option}= names. {hint}")
         return found[0]
 
-    def only(self, option: str, role: str, places: list[int]) -> int | None:
+    def only(self, option: str, role: str, places: list[int], other_way: str = "") -> int | None:
         """The one column among `places`, if any."""
         if len(places) > 1:
             names = ", ".join(f"'{self.names[place][:60]}'" for place in places[:8])
             raise InputError(
                 f"{self.source}: several columns could hold the {role} ({names}). "
-                f"Set {option}=NAME."
+                f"Set {option}=NAME{other_way}."
             )
         return places[0] if places else None
 
@@ -67,6 +67,8 @@ class Header:
 def kind_of(text: str) -> Kind:
     if text.lower() in MISSING:
         return "empty"
+    if text.replace(".", "", 1).isdigit():  # most cells, and no need to try them as dates
+        return "number"
     with suppress(ValueError):
         return "stamp" if np.fmax(*read_stamp(text)[:2]) % DAY else "date"
     if ":" in text and not np.isnan(time_of_day(text)):
@@ -81,7 +83,7 @@ def find_header(sheet: Sheet, time_names: set[str]) -> Header:
     lines, rows = list(sheet.top), list(sheet.top.values())
     kinds = [[kind_of(cell) for cell in row] for row in rows]
     _mark_numeric_times(rows, kinds, time_names)
-    found = _times_across(kinds) or _times_down(kinds) or _coded_times(rows, kinds)
+    found = _times_across(kinds) or _coded_times(rows, kinds) or _times_down(rows, kinds)
     if not found:
         raise NoTable(
             f"{sheet.source} has no table of readings in its first {len(rows)} rows: no column of "
@@ -97,14 +99,16 @@ def find_header(sheet: Sheet, time_names: set[str]) -> Header:
     names = [*above, *[""] * (width - len(above))] if above else [*map(str, range(1, width + 1))]
     sample = [[*column] for column in zip_longest(names, *rows[body:], fillvalue="")][:width]
     seen = [*zip_longest(["empty"] * width, *kinds[body:], fillvalue="empty")][:width]
-    line = 0 if header is None else lines[header]
+    line = None if header is None else lines[header]
     columns = [column[1:] for column in sample]
     return Header(sheet.source, names, line, lines[body], columns, [*map(_column_kind, seen)])
 
 
 def _column_kind(seen: tuple) -> Kind:
-    counts = Counter("date" if kind == "stamp" else kind for kind in seen if kind != "empty")
-    kind = max(counts, key=lambda kind: (counts[kind], kind != "text"), default="empty")
+    counts: Counter[Kind] = Counter(
+        "date" if kind == "stamp" else kind for kind in seen if kind != "empty"
+    )
+    kind = max(counts, key=lambda kind: (counts[kind], kind != "text")) if counts else "empty"
     return "stamp" if kind == "date" and "stamp" in seen else kind
 
 
@@ -137,7 +141,7 @@ def _times_across(kinds: list[list[Kind]]) -> tuple[int, int] | None:
     return None
 
 
-def _times_down(kinds: list[list[Kind]]) -> tuple[int | None, int] | None:
+def _times_down(rows: list[list[str]], kinds: list[list[Kind]]) -> tuple[int | None, int] | None:
     """Rows with a date and a number, under the fullest row that has no date."""
     shapes = [tuple(place for place, kind in enumerate(row) if kind in DATED) for row in kinds]
     dated = [index for index, shape in enumerate(shapes) if shape]
@@ -147,13 +151,19 @@ def _times_down(kinds: list[list[Kind]]) -> tuple[int | None, int] | None:
     body = [index for index in dated if shapes[index] == usual]
     body = [index for index in body if "number" in kinds[index]] or body
     # One dated row alone may be part of the title, as in "Exported, 2024-01-31, 2 meters".
-    first = next((a for a, b in zip(body, body[1:], strict=False) if b == a + 1), body[-1])
+    first = next((a for a, b in pairwise(body) if b == a + 1), body[-1])
     undated = [index for index in reversed(range(first)) if not shapes[index]]
-    header = max(undated, key=lambda index: _filled(kinds[index]), default=None)
-    needed = sum(kind in (*TIMED, "number") for kind in kinds[first]) - 1
-    if header is not None and _filled(kinds[header]) >= max(needed, 1 + (needed > 1)):
-        return (header, header + 1) if "number" in kinds[first] or len(body) > 2 else None
-    return (None, min(first, dated[0])) if "number" in kinds[first] else None
+    # A header names every column of numbers, except perhaps one that counts the rows.
+    numbers = {place for place, kind in enumerate(kinds[first]) if kind == "number"}
+    spare = _filled(kinds[first]) > 3 or 0 in numbers
+    named = [i for i in undated if sum(not any(rows[i][p : p + 1]) for p in numbers) <= spare]
+    named = [i for i in named if sum(map(bool, rows[i])) >= len(numbers)]
+    if named and ("number" in kinds[first] or len(body) > 2):
+        best = max(named, key=lambda i: (sum(map(bool, rows[i])), kinds[i].count("text")))
+        header = rows.index(rows[best])  # joined exports repeat it
+        return header, header + 1
+    start = next(index for index in dated if shapes[index] == usual)
+    return (None, start) if "number" in kinds[first] else None
 
 
 def _coded_times(rows: list[list[str]], kinds: list[list[Kind]]) -> tuple[None, int] | None:
@@ -163,9 +173,13 @@ def _coded_times(rows: list[list[str]], kinds: list[list[Kind]]) -> tuple[None, 
         for index, row in enumerate(rows)
         if len(row) > 2 and not any(row[3:]) and _DAY_AND_SLOT.fullmatch(row[1])
     ]
-    if len(coded) * 2 < len(rows) or kinds[coded[0]][0] != "number":
+    if (
+        len(coded) * 2 < len(rows)
+        or kinds[coded[-1]][0] != "number"
+        or kinds[coded[-1]][2] in DATED
+    ):
         return None
     # Spreadsheets' serial dates have five digits too, but they don't keep to a day's 50 slots.
     slots = [int(rows[index][1][3:]) for index in coded]
-    named = any("date" in cell.lower() for row in rows[: coded[0]][-1:] for cell in row[1:2])
+    named = coded[0] > 0 and "date" in "".join(rows[coded[0] - 1][1:2]).lower()
     return None if named or np.mean([0 < s <= 50 for s in slots]) < 0.9 else (None, coded[0])

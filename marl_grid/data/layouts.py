@@ -46,6 +46,12 @@ _OTHERS = set(
         "index unnamed year month weekday stdortou acorn currency"
     )
 )
+_DECIMAL = re.compile(r"\d*[.,]0*[1-9]\d*")
+_UNIT = re.compile(
+    r"(?:(kilo|mega|k(?=w)|(?<![a-z])[km])[ _-]?|(?<![a-z])|(?=wh))(w)(?:atts?)?"
+    r"(?:[ _.·-]?(h)(?:ours?|rs?)?)?(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -66,6 +72,7 @@ class Layout:
     unit: str | None = None
     ends: bool = False  # stamps mark the end of their interval
     usual_dates: DateOrder | None = None
+    passed_over: int = 0  # columns of numbers that stand among the meters, such as a total
 
 
 def find_layout(sheet: Sheet, options: ReadOptions) -> Layout:
@@ -81,7 +88,7 @@ def find_layout(sheet: Sheet, options: ReadOptions) -> Layout:
         if "clock" in header.kinds:
             layout.clock = header.kinds.index("clock")
         _find_meter(layout)
-    elif not set(header.kinds) & set(DATED) and not header.line:
+    elif not set(header.kinds) & set(DATED) and header.line is None:
         layout.meter, layout.stamp, layout.values, layout.coded = 0, 1, [2], True
     else:
         _find_times(layout, options)
@@ -133,7 +140,10 @@ def _find_times(layout: Layout, options: ReadOptions) -> None:
 def _find_meter(layout: Layout) -> None:
     header = layout.header
     if layout.meter is None:
-        layout.meter = named_column(header.names, METER_NAMES)
+        # A column of decimals is a meter called "Home", not a column of homes.
+        decimals = [any(map(_DECIMAL.fullmatch, cells)) for cells in header.sample]
+        names = ["" if skip else name for name, skip in zip(header.names, decimals, strict=True)]
+        layout.meter = named_column(names, METER_NAMES)
     if layout.meter is None:
         texts = [place for place, kind in enumerate(header.kinds) if kind == "text"]
         texts = [p for p in texts if p not in layout.values and not _has(header, p, _OTHERS)]
@@ -179,10 +189,14 @@ def _find_values(layout: Layout, options: ReadOptions) -> None:
     free = [place for place, name in enumerate(header.names) if name and place not in taken]
     free = [p for p in free if name_key(header.names[p]) not in _TIME_NAMES + _HOUR_NAMES]
     numeric = [place for place in free if header.kinds[place] in ("number", "empty")]
-    if options.layout == "wide":
-        owner = layout.meter is not None and header.kinds[layout.meter] == "number"
-        layout.values = [*numeric, layout.meter] if owner and layout.meter else numeric
-        layout.meter, layout.across = None, "meters"
+    uci = [p for p in numeric if re.fullmatch(r"mt\d{3}", name_key(header.names[p]))]
+    if uci and uci == numeric and value is None:
+        layout.meter, layout.values, layout.across = None, uci, "meters"
+        layout.unit, layout.ends = "kW", True
+    elif options.layout == "wide":
+        if layout.meter is not None and header.kinds[layout.meter] == "number":
+            numeric.append(layout.meter)
+        layout.meter, layout.values, layout.across = None, numeric, "meters"
     elif value is None:
         usable = [place for place in numeric if not _has(header, place, _OTHERS)]
         usable = [p for p in usable if name_key(header.names[p]) not in ("total", "sum")] or usable
@@ -190,21 +204,19 @@ def _find_values(layout: Layout, options: ReadOptions) -> None:
         if not plain and layout.meter is None and options.layout is None and usable[1:]:
             _refuse_hidden_ids(header, usable)
             layout.values, layout.across = usable, "meters"
+            layout.passed_over = len(numeric) - len(usable)
         else:
             places = plain or [p for p in usable if _has(header, p, _MEASURES)] or usable
             places = [p for p in places if header.kinds[p] != "empty"] or places
             places = [p for p in places if _has(header, p, {"kwh", "wh", "mwh"})] or places
-            if not header.line and len(places) == 2 and layout.meter is None:
+            if header.line is None and len(places) == 2 and layout.meter is None:
                 layout.meter = places.pop(0)
-            value = header.only("value", "readings", places)
+            value = header.only("value", "readings", places, ", or layout=wide if each is a meter")
     if value is not None and not layout.values:
         layout.values = [value]
     if not layout.values:
         raise InputError(f"{header.source} has no column of readings. Set value=NAME.")
-    names = [name_key(header.names[place]) for place in layout.values]
-    if all(re.fullmatch(r"mt\d{3}", name) for name in names):  # UCI's load diagrams
-        layout.across, layout.unit, layout.ends = "meters", "kW", True
-    layout.ends |= names[0].startswith("kwhhh")  # Low Carbon London
+    layout.ends |= name_key(header.names[layout.values[0]]).startswith("kwhhh")  # London's
 
 
 def _is_measure(name: str) -> bool:
@@ -217,7 +229,7 @@ def _refuse_hidden_ids(header: Header, places: list[int]) -> None:
     """A column of numeric ids under an unknown name must not be summed as a meter's readings."""
     columns = [header.sample[place] for place in places]
     fixed = [len(set(cells)) == 1 and re.fullmatch(r"\d*[1-9]\d*", cells[0]) for cells in columns]
-    if not header.line or (len(places) < 4 and sum(map(bool, fixed)) == 1):
+    if header.line is None or (len(places) < 4 and sum(map(bool, fixed)) == 1):
         raise InputError(
             f"{header.source}: columns '{header.names[places[0]]}' and '{header.names[places[1]]}' "
             "could be two meters, or ids and readings. Set layout=wide, or meter=NAME value=NAME."
@@ -227,18 +239,15 @@ def _refuse_hidden_ids(header: Header, places: list[int]) -> None:
 def _unit_in_names(layout: Layout) -> str | None:
     header = layout.header
     names = [header.names[place] for place in layout.values]
-    # A bare W may be part of a meter's name, as in "Block W".
     found = {
-        unit
+        unit_named("".join(part[:1] for part in match.groups("")))
         for name in names
-        for word in re.findall(
-            r"[a-z]+", re.sub(r"(?<=[a-z])(?=[kKM]?W)(?<![kKmM])", " ", name), re.I
-        )
-        if (unit := unit_named(word))
-        and (unit != "W" or not layout.across or re.search(r"[(\[]w[)\]]", name, re.I))
+        for match in _UNIT.finditer(name)
+        # A bare W may be part of a meter's name, as in "Block W".
+        if match[0].strip().lower() != "w" or not layout.across or "(w)" in name.lower()
     }
     if len(found) > 1:
-        units = " and ".join(sorted(found))
+        units = " and ".join(sorted(map(str, found)))
         raise InputError(f"{header.source}: the columns name {units}. Set value=NAME or unit=.")
     if not found and layout.units is None and _has(header, layout.values[0], {"power"}):
         raise InputError(

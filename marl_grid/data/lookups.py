@@ -1,5 +1,6 @@
 """Read the small tables that go with meter files: each meter's theft label, and its feeder."""
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 from marl_grid.core.errors import InputError
 from marl_grid.data.cells import Cells, as_text, without_placeholders
 from marl_grid.data.layouts import LABEL_NAMES, METER_NAMES, named_column
-from marl_grid.data.sheets import open_sheets
+from marl_grid.data.sheets import Sheet, open_sheets, reading
 
 _LABELS = {
     **dict.fromkeys(["1", "1.0", "true", "yes", "y", "theft", "thief", "fraud"], 1),
@@ -57,33 +58,31 @@ def _by_meter(ids: Cells, what: str, values: list, meter: np.ndarray, value: np.
 
 
 def _read_pairs(path: Path, what: str, known: list[str]) -> tuple[Cells, Cells]:
-    """The column of meter ids and one other. One known name suffices among two columns."""
-    for sheet in open_sheets(path):
-        headers = []
-        for line, row in sheet.top.items():
-            meter, other = named_column(row, METER_NAMES), named_column(row, known)
-            filled = [place for place, cell in enumerate(row) if cell]
-            if len(filled) == 2 and (meter is None) != (other is None):
-                rest = next(place for place in filled if place not in (meter, other))
-                headers.append((1, line, *((rest, other) if meter is None else (meter, rest))))
-            elif meter is not None and other is not None:
-                headers.append((0, line, meter, other))
-        if headers:
-            _, line, *places = min(headers)
-            break
-    else:
-        raise InputError(f"{path} needs a header that names two columns, 'meter' and '{what}'.")
+    """The column of meter ids and one other."""
+    sheet, line, places = _find_header(path, what, known)
     names = sheet.top[line]
-    batches = [*sheet.batches(line + 1, len(names), places)]
-    lines = np.concatenate([batch.lines for batch in batches] or [[]])
-    ids, others = (
-        pa.chunked_array([as_text(b.columns[side]) for b in batches], pa.string()).combine_chunks()
-        for side in (0, 1)
-    )
-    if not len(lines):
-        raise InputError(f"{path} has no rows under its header.")
+    with reading(sheet.source):
+        if line == max(sheet.top):
+            raise InputError(f"{path} has no rows under its header.")
+        batches = [*sheet.batches(line + 1, len(names), places)]
+        ids, others = (pa.concat_arrays([as_text(b.columns[i]) for b in batches]) for i in (0, 1))
+    lines = np.concatenate([batch.lines for batch in batches])
 
     def cells(texts: pa.Array, name: str) -> Cells:
-        return Cells(sheet.source, texts, lambda row: (f"{sheet.row_word} {lines[row]:.0f}", name))
+        return Cells(sheet.source, texts, lambda row: (f"{sheet.row_word} {lines[row]}", name))
 
     return cells(ids, names[places[0]]), cells(without_placeholders(others), names[places[1]])
+
+
+def _find_header(path: Path, what: str, known: list[str]) -> tuple[Sheet, int, list[int]]:
+    """The first row that names both columns or, failing that, one of its only two."""
+    sheets = open_sheets(path)
+    for exact, sheet in product((True, False), sheets):
+        for line, row in sheet.top.items():
+            meter, other = named_column(row, METER_NAMES), named_column(row, known)
+            rest = [place for place, cell in enumerate(row) if cell and place not in (meter, other)]
+            if len(rest) == 1 and not exact:
+                meter, other = (rest[0] if place is None else place for place in (meter, other))
+            if meter is not None and other is not None and meter != other:
+                return sheet, line, [meter, other]
+    raise InputError(f"{path} needs a header that names two columns, 'meter' and '{what}'.")

@@ -14,8 +14,8 @@ from marl_grid.data.header import NoTable
 from marl_grid.data.layouts import Layout, find_layout
 from marl_grid.data.lookups import read_feeders, read_labels
 from marl_grid.data.options import UNITS, ReadOptions
-from marl_grid.data.readings import LEFT_OUT, Readings
-from marl_grid.data.scan import MAX_CELLS, Scan, scan
+from marl_grid.data.readings import LEFT_OUT, Readings, many
+from marl_grid.data.scan import Scan, scan
 from marl_grid.data.series import settle_series
 from marl_grid.data.sheets import Sheet, open_sheets
 from marl_grid.data.timeline import Timeline, build_timeline
@@ -33,19 +33,21 @@ def read_meters(paths: str | Path | Sequence[str | Path], **options: Any) -> Rea
         raise InputError("Name at least one file of meter readings.")
     source = str(files[0]) + (f" and {len(files) - 1} more" if files[1:] else "")
     tables = [_open_table(file, settings) for file in files]  # every header before any long work
-    scans, room = [], MAX_CELLS
+    scans, cells = [], 0
     for file, (sheet, layout) in zip(files, tables, strict=True):
         name = Path(file.name.removesuffix(".gz")).stem if settings.meter_per_file else "meter"
-        scans.append(scan(sheet, layout, settings, name, room))
-        room -= sum(block.values.size for block in scans[-1].blocks)
+        scans.append(scan(sheet, layout, settings, name, cells))
+        cells += sum(block.values.size for block in scans[-1].blocks)
         if settings.cumulative:
             scans[-1].ends = False  # a register is read at an instant, where an interval starts
-    if room == MAX_CELLS:
+    if not cells:
         raise InputError(f"{source} has no readings.")
 
     ids = _share_ids(scans)
     timeline = build_timeline(scans, settings, source)
     notes = [_convert_to_kwh(found, timeline, settings) for found in scans] + timeline.notes
+    if passed := sum(found.layout.passed_over for found in scans):
+        notes.append(f"{many(passed, 'column')} of numbers not read, which layout=wide would read")
     left_out = sum((found.left_out for found in scans), Counter[str]())
     grid = fill_grid(scans, timeline, ids, settings, left_out)
     tally = settle_series(grid, timeline, ids, settings, left_out, source)
@@ -91,7 +93,7 @@ def _share_ids(scans: Sequence[Scan]) -> np.ndarray:
     for found in scans:
         index = np.searchsorted(ids, found.ids.astype(str)).astype(np.int32)
         for block in found.blocks:
-            block.codes["meter"] = index[block.codes["meter"]]
+            block.codes["meter"] = index.take(block.codes["meter"])
     return ids
 
 

@@ -28,7 +28,7 @@ class NumberReader:
         if self._mark:
             numbers = _read(cells.texts, self._mark)
             if not (present & np.isnan(numbers)).any():
-                return numbers[codes]
+                return numbers.take(codes)
         point, comma = (_read(cells.texts, mark) for mark in ".,")
         not_point, not_comma = present & np.isnan(point), present & np.isnan(comma)
         cells.refuse(not_point & not_comma, "is not a finite number.")
@@ -41,11 +41,11 @@ class NumberReader:
             )
         if self._mark:
             cells.refuse(not_point if self._mark == "." else not_comma, self._problem)
-            return (point if self._mark == "." else comma)[codes]
+            return (point if self._mark == "." else comma).take(codes)
 
-        numbers, doubtful = point[codes], present & (point != comma)
+        numbers, doubtful = point.take(codes), present & (point != comma)
         if doubtful.any():
-            self._as_comma.append((numbers, comma[codes]))
+            self._as_comma.append((numbers, comma.take(codes)))
         if self._separator == ",":  # a comma-separated file doesn't group thousands with points
             doubtful &= point > comma
         if doubtful.any() and not self._doubt:

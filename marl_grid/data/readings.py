@@ -70,13 +70,13 @@ class Readings:
         facts = self.summary()
         pace = "daily" if self.kwh.shape[1] == 1 else f"{self.interval_minutes}-minute"
         notes = f" ({'; '.join(self.notes)})" if self.notes else ""
-        left = [_many(count, LEFT_OUT[why]) for why, count in facts["left_out"].items() if count]
+        left = [many(count, LEFT_OUT[why]) for why, count in facts["left_out"].items() if count]
         gaps = "no gaps"
         if facts["gaps"]:
-            missing = _many(facts["missing_intervals"], "missing interval")
-            gaps = f"{_many(facts['gaps'], 'gap')} with {missing}"
+            missing = many(facts["missing_intervals"], "missing interval")
+            gaps = f"{many(facts['gaps'], 'gap')} with {missing}"
         return (
-            f"{_many(facts['readings'], f'{pace} reading')} of {_many(facts['meters'], 'meter')}, "
+            f"{many(facts['readings'], f'{pace} reading')} of {many(facts['meters'], 'meter')}, "
             f"{facts['first_day']} to {facts['last_day']}, {facts['total_kwh']:,.3f} kWh{notes}. "
             f"Left out: {', '.join(left) or 'nothing'}; {gaps}."
         )
@@ -122,5 +122,5 @@ def count_gaps(meter: np.ndarray, tick: np.ndarray) -> tuple[int, int]:
     return len(skipped), int(skipped.sum())
 
 
-def _many(count: int, noun: str) -> str:
+def many(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

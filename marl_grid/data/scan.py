@@ -15,7 +15,7 @@ from marl_grid.data.layouts import Layout
 from marl_grid.data.lookups import parse_labels
 from marl_grid.data.numbers import NumberReader
 from marl_grid.data.options import UNITS, ReadOptions, unit_named
-from marl_grid.data.sheets import Batch, Sheet
+from marl_grid.data.sheets import Batch, Sheet, reading
 from marl_grid.data.stamps import DAY, parse_clocks, parse_stamps
 from marl_grid.data.zones import irish_slots
 
@@ -52,19 +52,20 @@ class Scan:
         return f"{self.sheet.source}, {self.sheet.row_word} {block.lines[row]}"
 
 
-def scan(sheet: Sheet, layout: Layout, options: ReadOptions, own_id: str, room: int) -> Scan:
-    """`own_id` names the meter of a file without ids. `room` is the most cells to accept."""
+def scan(sheet: Sheet, layout: Layout, options: ReadOptions, own_id: str, cells: int) -> Scan:
+    """`own_id` names the meter of a file without ids. `cells` counts those of earlier files."""
     scanner = _Scanner(sheet, layout, options)
     header = layout.header
     wanted = [*scanner.places.values(), *layout.values]
-    for batch in _read_ahead(sheet.batches(header.start, len(header.names), wanted)):
-        room -= len(batch.lines) * len(layout.values)
-        if room < 0:
-            raise InputError(
-                f"{sheet.source} takes the data set over the limit of {MAX_CELLS:,} values. "
-                "Read fewer meters or a shorter period."
-            )
-        scanner.add(batch)
+    with reading(sheet.source):
+        for batch in _read_ahead(sheet.batches(header.start, len(header.names), wanted)):
+            cells += len(batch.lines) * len(layout.values)
+            if cells > MAX_CELLS:
+                raise InputError(
+                    f"{sheet.source} takes the data set over the limit of {MAX_CELLS:,} values. "
+                    "Read fewer meters or a shorter period."
+                )
+            scanner.add(batch)
     return scanner.finish(own_id)
 
 
@@ -88,47 +89,50 @@ class _Scanner:
         self.blocks: list[Block] = []
 
     def add(self, batch: Batch) -> None:
-        batch = self._without_headers(batch)
         if not len(lines := batch.lines):
             return
+        keys = [distinct(column) for column in batch.columns[: len(self.places)]]
+        if len(headers := self._repeated_headers(batch, keys)):
+            keep = ~np.isin(np.arange(len(lines)), headers)
+            return self.add(Batch(lines[keep], [column.filter(keep) for column in batch.columns]))
         codes = {
-            role: words.add(column)[:, None]
-            for (role, words), column in zip(self.words.items(), batch.columns, strict=False)
+            role: words.add(*key)[:, None]
+            for (role, words), key in zip(self.words.items(), keys, strict=True)
         }
-        values = self._values(lines, batch.columns[len(codes) :])
+        values = self._values(lines, batch.columns[len(keys) :])
         unbroken = lines[-1] - lines[0] + 1 == len(lines)
         self.blocks.append(
             Block(range(lines[0], lines[-1] + 1) if unbroken else lines, values, codes)
         )
 
-    def _without_headers(self, batch: Batch) -> Batch:
-        """Exports that were joined end to end repeat their header."""
-        ends = batch.columns[0], batch.columns[-1]
-        if not self.layout.header.line or any(column.type != pa.string() for column in ends):
-            return batch
-        raw = self.sheet.top[self.layout.header.line]
-        first = [*self.places.values(), *self.layout.values][0]
-        if not pc.any(same := pc.ends_with(ends[0], raw[first])).as_py():
-            return batch
-        same = pc.and_(same, pc.equal(as_text(ends[1]), raw[self.layout.values[-1]]))
-        same = pc.and_(same, pc.equal(pc.utf8_trim(as_text(ends[0]), '\ufeff"'), raw[first]))
-        keep = ~same.to_numpy(zero_copy_only=False)
-        return Batch(batch.lines[keep], [column.filter(keep) for column in batch.columns])
+    def _repeated_headers(
+        self, batch: Batch, keys: list[tuple[np.ndarray, pa.Array]]
+    ) -> np.ndarray:
+        """The rows where exports that were joined end to end repeat their header."""
+        if not keys or self.layout.header.line is None:
+            return np.empty(0)
+        (codes, texts), first = keys[0], next(iter(self.places.values()))
+        named = pc.indices_nonzero(pc.equal(pc.utf8_trim(texts, '\ufeff"'), self.names[first]))
+        rows = np.flatnonzero(np.isin(codes, named)) if len(named) else np.empty(0, int)
+        last = as_text(batch.columns[-1].take(rows)).to_numpy(zero_copy_only=False)
+        return rows[last == self.names[self.layout.values[-1]]]
 
     def _values(self, lines: np.ndarray, columns: list[pa.Array]) -> np.ndarray:
         kinds = {column.type for column in columns}
         if all(pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in kinds):
             stored = [column.to_numpy(zero_copy_only=False) for column in columns]
             if not np.isinf(values := np.array(stored, np.float64)).any():
-                return values.T
-        codes, texts = distinct(pa.concat_arrays([column.cast(pa.string()) for column in columns]))
+                return np.ascontiguousarray(values.T)
+        if len(kinds) > 1:
+            columns = [column.cast(pa.string()) for column in columns]
+        codes, texts = distinct(pa.concat_arrays(columns) if columns[1:] else columns[0])
 
         def place(index: int) -> tuple[str, str]:
             column, row = divmod(int((codes == index).argmax()), len(lines))
             return f"{self.sheet.row_word} {lines[row]}", self.names[self.layout.values[column]]
 
         cells = Cells(self.sheet.source, without_placeholders(texts), place)
-        return self.numbers.read(cells, codes).reshape(len(columns), -1).T
+        return self.numbers.read(cells, codes.reshape(len(columns), -1).T)
 
     def _cells(self, role: str) -> Cells:
         """The distinct texts of a column, without those on rows that have no value."""
@@ -139,17 +143,32 @@ class _Scanner:
             return f"{self.sheet.row_word} {line}", self.names[self.places[role]]
 
         texts = self.words[role].texts()
-        used = np.zeros(len(texts), bool)
-        for block in self.blocks:
-            used[block.codes[role][~np.isnan(block.values).all(axis=1)]] = True
-        texts = texts if role == "meter" else without_placeholders(texts)
-        cells = Cells(self.sheet.source, texts, place)
+        cells = Cells(
+            self.sheet.source, texts if role == "meter" else without_placeholders(texts), place
+        )
         if role in ("meter", "channel"):
-            cells.refuse(used & ~cells.present, "is empty, but the row has readings.")
+            cells.refuse(
+                self._beside_values(role, ~cells.present), "is empty, but the row has readings."
+            )
+        if role == "meter" and self.layout.across == "stamps":
+            sums = pc.match_substring_regex(texts, "^(grand )?(totals?|sum)$", ignore_case=True)
+            cells.refuse(sums.to_numpy(False), "would count every meter twice. Remove the row.")
+        if role == "label" or self.layout.across == "stamps":
+            return cells
         # A footnote under the table is no error, as long as it stands beside no value.
-        wordy = pc.match_substring_regex(texts, r"^\D*$|\pL{4}.*\pL{4}|^[#*]")
-        notes = ~used & wordy.to_numpy(zero_copy_only=False)
-        return cells if role == "meter" else replace(cells, texts=pc.if_else(notes, "", texts))
+        wordy = pc.match_substring_regex(
+            texts, r"\pL \pL|^[#*]" if role == "meter" else r"^\D+$|\pL{4}.*\pL{4}|^[#*]"
+        ).to_numpy(False)
+        notes = wordy & ~self._beside_values(role, wordy)
+        return replace(cells, texts=pc.if_else(notes, "", cells.texts))
+
+    def _beside_values(self, role: str, asked: np.ndarray) -> np.ndarray:
+        """Which of the asked texts stand on a row that has a value."""
+        used = np.zeros_like(asked)
+        for block in self.blocks if asked.any() else []:
+            rows = np.flatnonzero(asked.take(block.codes[role]))
+            used[block.codes[role][rows[~np.isnan(block.values[rows]).all(axis=1)]]] = True
+        return used
 
     def finish(self, own_id: str) -> Scan:
         self.numbers.finish()
@@ -175,7 +194,7 @@ class _Scanner:
             unit or layout.unit,
             ends,
         )
-        if "label" in cells:
+        if "label" in cells and "meter" in cells:
             rows = [
                 np.vstack([b.codes[role] for b in self.blocks])[:, 0] for role in ("meter", "label")
             ]
@@ -207,7 +226,7 @@ class _Scanner:
             for block in self.blocks:
                 day = block.codes.get("stamp", np.zeros(1)).astype(np.int64)
                 pair = day * len(clocks) + block.codes.pop("clock")
-                block.codes["stamp"] = pairs.add(pa.array(pair[:, 0]))[:, None]
+                block.codes["stamp"] = pairs.add(*distinct(pa.array(pair[:, 0])))[:, None]
             day, clock = np.divmod(pairs.texts().cast(pa.int64()).to_numpy(), len(clocks))
             wall = wall[day] // DAY * DAY + clocks[clock, None]
             offset = np.full_like(wall, np.nan)

@@ -1,7 +1,7 @@
 """Follow each meter through time: tell registers from consumption, and count readings and gaps."""
 
 from collections import Counter
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
@@ -13,7 +13,7 @@ from marl_grid.data.options import DAY_MINUTES, INTERVALS, ReadOptions
 from marl_grid.data.readings import Tally, count_gaps
 from marl_grid.data.timeline import Timeline
 
-CHUNK = 1 << 19  # cells worked on at a time
+CHUNK = 1 << 17  # cells worked on at a time
 MIN_RISES = 12  # consumption seldom rises so often without a fall
 RISES_A_FALL = 20  # a register falls when it is replaced, rolls over or is misread
 
@@ -29,68 +29,78 @@ def settle_series(
     """Leave only consumption in the grid, and count it."""
     if not options.interval:
         _refuse_coarser_days(grid, timeline, ids, source)
-    totals = np.zeros(4)
-    moves = np.zeros((2, len(ids)), np.int64)
-    steady = True
-    for cells, cell, meter, tick in _in_time_order(grid, timeline):
-        values = cells[cell]
-        if options.cumulative is not False:
-            step = np.where(meter[1:] == meter[:-1], np.diff(values), 0)
-            for side, moved in enumerate((step > 0, step < 0)):
-                counts = np.bincount(meter[1:][moved] - meter[0])
-                moves[side, meter[0] : meter[0] + len(counts)] += counts
-            steady = steady and bool((step * 50 <= values[1:]).all())
-        if options.cumulative:
-            cells[cell] = values = _consumption(values, meter, tick, left_out)
+    cuts = np.unique(np.searchsorted(grid.meter, grid.meter[:: CHUNK // grid.values.shape[1]]))
+    moves = np.zeros((3, len(ids)), np.int64)
+
+    def settle(rows: tuple[int, int]) -> np.ndarray:
+        cells, cell, meter, tick = _in_time_order(grid, timeline, slice(*rows))
+        values, dropped = cells[cell], np.zeros(2)
+        if options.cumulative is not False and len(values) > 1:
+            _count_moves(values, meter, moves)
+        if options.cumulative and len(values):
+            values, dropped[0] = _consumption(values, meter, tick)
+            cells[cell] = values
         if not (kept := values >= 0).all():
-            left_out["negative"] += int((values < 0).sum())
-            cells[cell[~kept]] = np.nan
+            dropped[1] = (values < 0).sum()
+            cells[cell] = np.where(kept, values, np.nan)
             values, meter, tick = values[kept], meter[kept], tick[kept]
-        totals += len(values), values.sum(), *count_gaps(meter, tick)
-    _check_registers(*moves, steady, ids, options.cumulative, source)
-    return Tally(int(totals[0]), float(totals[1]), int(totals[2]), int(totals[3]))
+        return np.array([len(values), values.sum(), *count_gaps(meter, tick), *dropped])
+
+    with ThreadPoolExecutor(2) as pool:  # each chunk has whole meters of its own
+        counts = sum(pool.map(settle, pairwise([*cuts, len(grid.meter)])), np.zeros(6))
+    _check_registers(moves, ids, options.cumulative, source)
+    left_out.update(register_steps=int(counts[4]), negative=int(counts[5]))
+    return Tally(int(counts[0]), float(counts[1]), int(counts[2]), int(counts[3]))
 
 
-def _in_time_order(grid: Grid, timeline: Timeline) -> Iterator[tuple[np.ndarray, ...]]:
-    """A few whole meters at a time: their cells, and each reading's cell, meter and tick."""
-    slots = grid.values.shape[1]
-    cuts = np.unique(np.searchsorted(grid.meter, grid.meter[:: CHUNK // slots]))
-    for start, end in pairwise([*cuts, len(grid.meter)]):
-        cells = grid.values[start:end].reshape(-1)
-        if not len(cell := np.flatnonzero(~np.isnan(cells))):
-            continue
-        meter = np.repeat(grid.meter[start:end], slots)[cell]
-        tick = timeline.ticks.take(grid.page[start:end], axis=0).reshape(-1)[cell]
-        if (np.diff(timeline.day) == 0).any():  # a repeated hour is stored after its day
-            order = np.argsort((meter.astype(np.int64) << 32) + tick, kind="stable")
-            cell, tick = cell[order], tick[order]
-        yield cells, cell, meter, tick
+def _in_time_order(
+    grid: Grid, timeline: Timeline, rows: slice
+) -> tuple[np.ndarray, np.ndarray | slice, np.ndarray, np.ndarray]:
+    """The rows' cells, which of them hold readings, and the readings' meters and ticks."""
+    cells = grid.values[rows].reshape(-1)
+    meter = np.repeat(grid.meter[rows], grid.values.shape[1])
+    tick = timeline.ticks.take(grid.page[rows], axis=0).reshape(-1)
+    present = ~np.isnan(cells)
+    cell: np.ndarray | slice = slice(None) if present.all() else np.flatnonzero(present)
+    if (np.diff(timeline.day) == 0).any():  # a repeated hour is stored after its day
+        order = np.argsort((meter[cell].astype(np.int64) << 32) + tick[cell], kind="stable")
+        cell = np.flatnonzero(present)[order]
+    return cells, cell, meter[cell], tick[cell]
+
+
+def _count_moves(values: np.ndarray, meter: np.ndarray, moves: np.ndarray) -> None:
+    """Each meter's rises, its falls, and whether it moves by much beside its level."""
+    starts = np.append(0, np.flatnonzero(meter[1:] != meter[:-1]) + 1)
+    for counts, compare in zip(moves, (np.greater, np.less), strict=False):
+        moved = np.append(False, compare(values[1:], values[:-1]))
+        moved[starts] = False
+        counts[meter[starts]] = np.add.reduceat(moved, starts, dtype=np.int32)
+    lengths = np.diff(starts, append=len(values))
+    first, last = values[starts], values[starts + lengths - 1]
+    moves[2, meter[starts]] = (last - first) * 50 > first * (lengths - 1)
 
 
 def _consumption(
-    register: np.ndarray, meter: np.ndarray, tick: np.ndarray, left_out: Counter[str]
-) -> np.ndarray:
-    """The rise from each reading to the next. It is NaN across a gap: we can't say when it was."""
+    register: np.ndarray, meter: np.ndarray, tick: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """The rise from each reading to the next, and how many fit no single interval."""
     same = meter[1:] == meter[:-1]
     peak = pd.Series(register).groupby(meter).cummax().to_numpy()
     # The way back up from a misreading, such as a zero, is not consumption.
     recovers = (register[:-1] < peak[:-1]) & (register[1:] >= peak[:-1])
     usable = same & (np.diff(tick) == 1) & ~recovers
-    left_out["register_steps"] += int((same & ~usable).sum())
-    return np.append(np.where(usable, np.diff(register), np.nan), np.nan)
+    rise = np.append(np.where(usable, np.diff(register), np.nan), np.nan)
+    return rise, int((same & ~usable).sum())
 
 
 def _check_registers(
-    rises: np.ndarray,
-    falls: np.ndarray,
-    steady: bool,
-    ids: np.ndarray,
-    cumulative: bool | None,
-    source: str,
+    moves: np.ndarray, ids: np.ndarray, cumulative: bool | None, source: str
 ) -> None:
-    """`steady` says that every step is tiny beside its level, which gives short series away."""
-    rising = (rises >= MIN_RISES) & (falls <= np.maximum(rises / RISES_A_FALL, rises >= 20))
-    if steady and not falls.any():
+    rises, falls, lively = moves
+    rising = (rises >= MIN_RISES) & (falls * RISES_A_FALL <= rises)
+    if (
+        not falls.any() and not lively.any()
+    ):  # short series, whose steps are tiny beside their level
         rising |= rises > 1
     if cumulative is None and rising.any():
         raise InputError(
@@ -111,10 +121,11 @@ def _refuse_coarser_days(grid: Grid, timeline: Timeline, ids: np.ndarray, source
     if slots == 1:
         return
     present = ~np.isnan(grid.values)
-    counts = present.sum(axis=1)
+    counts = present.sum(axis=1, dtype=np.int16)
+    seen = np.bincount(counts, minlength=slots)
     for coarser in (m for m in INTERVALS if m > minutes and m % minutes == 0):
         size = DAY_MINUTES // coarser
-        rows = np.flatnonzero(counts == size)
+        rows = np.flatnonzero(counts == size) if seen[size] else np.empty(0, int)
         parts = present[rows].reshape(len(rows), size, slots // size)
         rows = rows[parts.all(axis=1)[:, [0, -1]].any(axis=1)]
         if size < 4:  # so few readings form a pattern by chance, but not for days on end

@@ -54,12 +54,12 @@ class Sheet(ABC):
 
     @abstractmethod
     def batches(self, start: int, width: int, wanted: Sequence[int]) -> Iterator[Batch]:
-        """The wanted columns from line `start` on, of a table `width` columns wide."""
+        """The wanted columns from line `start` on. Decode them under `reading`."""
 
 
 def open_sheets(path: Path, name: str | None = None) -> list[Sheet]:
     """The file's table, or each sheet of a workbook unless one is named."""
-    with _reading(str(path)):
+    with reading(str(path)):
         path.open("rb").close()  # the system's reason is plainer than a library's
         if path.suffix.lower() in (".parquet", ".pq"):
             return [_Parquet(path)]
@@ -72,30 +72,31 @@ def open_sheets(path: Path, name: str | None = None) -> list[Sheet]:
         with CalamineWorkbook.from_path(path) as book:
             if name and name not in book.sheet_names:
                 raise InputError(f"{path} has no sheet '{name}'. {suggest(name, book.sheet_names)}")
-            return [
-                _Worksheet(
-                    f"{path}, sheet '{title}'", book.get_sheet_by_name(title).to_python(False)
-                )
-                for title in ([name] if name else book.sheet_names)
-            ]
+            sheets: list[Sheet] = []
+            for title in [name] if name else book.sheet_names:
+                cells = book.get_sheet_by_name(title, load_merged_cells=False)
+                rows = cells.to_python(skip_empty_area=False)  # so that row numbers stay true
+                sheets.append(_Worksheet(f"{path}, sheet '{title}'", rows))
+            return sheets
 
 
 @contextmanager
-def _reading(source: str) -> Iterator[None]:
+def reading(source: str) -> Iterator[None]:
+    """Turns the libraries' complaints about a file into one message."""
     try:
         yield
     except (OSError, pa.ArrowException, csv.Error, zipfile.BadZipFile, CalamineError) as error:
         reason = getattr(error, "strerror", None) or str(error).splitlines()[0][:200]
         if "UTF8" in reason:
             reason = "it is not UTF-8 text. Save it as CSV UTF-8"
-        elif "straddl" in reason:
-            reason = f"a quote is never closed, or a line is over {BATCH_BYTES >> 20} MB long"
+        elif "straddl" in reason or "out of sync" in reason:
+            reason = f"a quote is not closed on its line, or a line is over {BATCH_BYTES >> 20} MB"
         raise InputError(f"Cannot read {source}: {reason.rstrip('.')}.") from None
 
 
 def _from_rows(lines: Sequence[int], rows: list[list[str]], wanted: Sequence[int]) -> Batch:
     columns = [[row[place] if place < len(row) else "" for row in rows] for place in wanted]
-    return Batch(np.array(lines), [pa.array(column, pa.string()) for column in columns])
+    return Batch(np.array(lines, int), [pa.array(column, pa.string()) for column in columns])
 
 
 class _Text(Sheet):
@@ -109,6 +110,8 @@ class _Text(Sheet):
         if any("\0" in line for line in lines[:TOP_ROWS]):
             raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, Parquet or xlsx.")
         self.separator = _sniff([line for line in lines if line.strip()][:TOP_ROWS])
+        # Allowing for line breaks inside quotes slows every line, so it waits for a sign of them.
+        self._wrapped = any(line.count('"') % 2 for line in lines)
         # Line by line, so that a stray quote in a title harms nothing.
         super().__init__(str(path), (self._split(line) for line in lines))
 
@@ -116,7 +119,8 @@ class _Text(Sheet):
         return pa.input_stream(self._path, "gzip" if self._path.suffix.lower() == ".gz" else None)
 
     def _split(self, line: str, strict: bool = False) -> list[str]:
-        rows = csv.reader([line], delimiter=self.separator, skipinitialspace=True, strict=strict)
+        padded = self.separator != " "
+        rows = csv.reader([line], delimiter=self.separator, skipinitialspace=padded, strict=strict)
         return next(rows, [])
 
     def batches(self, start: int, width: int, wanted: Sequence[int]) -> Iterator[Batch]:
@@ -128,7 +132,7 @@ class _Text(Sheet):
 
         names = [str(place) for place in range(width)]
         unused = sorted(set(range(width)) - set(wanted))
-        with _reading(self.source), self._open() as stream:
+        with self._open() as stream:
             reader = pyarrow.csv.open_csv(
                 stream,
                 # Arrow numbers the uneven rows only when it runs on one thread.
@@ -140,7 +144,7 @@ class _Text(Sheet):
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=self.separator,
-                    newlines_in_values=True,
+                    newlines_in_values=self._wrapped,
                     ignore_empty_lines=False,
                     invalid_row_handler=set_aside,
                 ),
@@ -148,14 +152,15 @@ class _Text(Sheet):
             )
             for batch in reader:
                 lines = np.arange(start, start + len(batch) + len(uneven))
-                lines = lines[~np.isin(lines, [line for line, _ in uneven])][: len(batch)]
+                if uneven:
+                    lines = lines[~np.isin(lines, [line for line, _ in uneven])][: len(batch)]
                 for place in unused:
                     self._refuse_swallowed_rows(batch.column(place), lines, width)
-                yield Batch(lines, [batch.column(place).cast(pa.string()) for place in wanted])
+                yield Batch(lines, [batch.column(place) for place in wanted])
                 start = int(lines.max(initial=start - 1)) + 1
-                passed = [row for row in uneven if row[0] < start]
-                del uneven[: len(passed)]
-                yield self._evened(passed, width, wanted)
+                if passed := [row for row in uneven if row[0] < start]:
+                    del uneven[: len(passed)]
+                    yield self._evened(passed, width, wanted)
             yield self._evened(uneven, width, wanted)
 
     def _evened(self, uneven: list[tuple[int, str]], width: int, wanted: Sequence[int]) -> Batch:
@@ -172,6 +177,8 @@ class _Text(Sheet):
 
     def _refuse_swallowed_rows(self, column: pa.Array, lines: np.ndarray, width: int) -> None:
         """An unclosed quote in a column that nothing parses would hide the rows after it."""
+        if b"\n" not in column.buffers()[2].to_pybytes():
+            return
         for row in pc.indices_nonzero(pc.match_substring(column, "\n")).to_pylist():
             if column[row].as_py().partition(b"\n")[2].count(self.separator.encode()) >= width - 1:
                 raise self._unsplit(lines[row], "a quote is not closed")
@@ -213,10 +220,9 @@ class _Parquet(Sheet):
         names, line = [self.top[0][place] for place in wanted], 1
         stored = {name.strip(): name for name in self._file.schema_arrow.names}
         names = [stored[name] for name in names]
-        with _reading(self.source):
-            for batch in self._file.iter_batches(max(BATCH_CELLS // len(names), 1000), None, names):
-                yield Batch(np.arange(line, line + len(batch)), [batch[name] for name in names])
-                line += len(batch)
+        for batch in self._file.iter_batches(max(BATCH_CELLS // len(names), 1000), None, names):
+            yield Batch(np.arange(line, line + len(batch)), [batch[name] for name in names])
+            line += len(batch)
 
 
 class _Worksheet(Sheet):

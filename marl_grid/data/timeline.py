@@ -84,7 +84,11 @@ def _find_interval(scans: Sequence[Scan], source: str) -> int:
             if scan.layout.across == "meters":
                 meter = meter[:, :1]  # they all have the same stamps
             meter = np.broadcast_to(meter[:, 0], stamp.shape)
-            rows = sampled[meter] | (scan.layout.across == "meters") | (np.arange(len(stamp)) < 50)
+            rows = (
+                sampled.take(meter)
+                | (scan.layout.across == "meters")
+                | (np.arange(len(stamp)) < 50)
+            )
             times.append(instants[stamp[rows]].ravel())
             meters.append(np.repeat(meter[rows], instants.shape[1]))
     meter, time = np.concatenate(meters), np.concatenate(times)
