@@ -140,7 +140,10 @@ def show_config(config: ConfigName, overrides: Overrides = None) -> None:
         loaded = load_config(config, overrides or [])
         from marl_grid.experiment.plan import Plan
 
-        print(dump_config(Plan(loaded).config), end="")
+        plan = Plan(loaded)
+    print(dump_config(plan.config), end="")
+    for warning in plan.simulation.warnings():
+        print(f"Warning: {warning}", file=sys.stderr)
 
 
 @app.command("list")

@@ -26,8 +26,6 @@ class FGSM(Perturbation):
     ) -> Floats:
         assert isinstance(victim, NetworkPlayer)
         low, high = limits
-        if not (low.any() or high.any()):
-            return low
         layout, acting = victim.layout, observations[f"{victim.role}.acts"]
         acting = acting & (low < high).any(axis=2)
         features = torch.from_numpy(layout.rows(observations, acting))

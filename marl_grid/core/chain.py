@@ -31,8 +31,7 @@ class Episodes:
     replicas: int = 1  # this many episodes in a row share a world, but not their players' noise
 
     def batches(self, simulation: Simulation) -> Iterator["Episodes"]:
-        agents = sum(role.count for role in simulation.roles.values())
-        size = max(1, BATCH_AGENTS // (agents * self.replicas)) * self.replicas
+        size = max(1, BATCH_AGENTS // (simulation.footprint * self.replicas)) * self.replicas
         for start in range(0, len(self.numbers), size):
             yield replace(self, numbers=self.numbers[start : start + size])
 
@@ -51,6 +50,7 @@ class Match:
 class Rollout:
     """A batch of episodes in progress."""
 
+    sent: Arrays  # as they reach the filters
     observations: Arrays  # as the players get them
     flags: dict[str, Bools]
     tampered: Bools
@@ -82,8 +82,9 @@ class Rollout:
         roles = self.simulation.roles
         acting = acting or {role: self.acting(role) for role in roles}
         checked = {role: roles[role].check(role, actions[role], acting[role]) for role in roles}
+        checked |= {name: self.observations[name] for name in self.simulation.acts_on}
         if substitute := self.match.substitute:
-            checked["substitute"] = substitute.act(self._sent, self.player_draws("substitute"))
+            checked["substitute"] = substitute.act(self.sent, self.player_draws("substitute"))
         rewards = self.simulation.step(self.state, checked, acting, self._world.stream(self.step))
         self.step += 1
         self._observe()
@@ -113,13 +114,13 @@ class Rollout:
         return metrics
 
     def _observe(self) -> None:
-        self._sent = self._look()
+        self.sent = self._look()
         self.tampered = self.simulation.tampered(self.state)
         if self.match.perturbation and not self.done:
-            self._sent = self._perturb(self.match.perturbation, self._sent)
-        self.observations, self.flags = self._filters.commit(self._sent, self.filter_draws())
+            self.sent = self._perturb(self.match.perturbation, self.sent)
+        self.observations, self.flags = self._filters.commit(self.sent, self.filter_draws())
         for role, flagged in self.flags.items():
-            acting = self._sent[f"{role}.acts"]
+            acting = self.sent[f"{role}.acts"]
             counts = self._alarms.setdefault(role, np.zeros((2, 2, len(acting))))
             for kind, screened in enumerate((acting & ~self.tampered, acting & self.tampered)):
                 counts[0, kind] += (flagged & screened).sum(axis=1)
@@ -131,9 +132,9 @@ class Rollout:
 
     def _perturb(self, perturbation: Perturbation, seen: Arrays) -> Arrays:
         surface = self.simulation.surfaces[perturbation.surface]
-        if not seen[f"{surface.role}.acts"].any() and surface.commit:
-            return seen
         low, high = surface.limits(self.state)
+        if not (low.any() or high.any()):
+            return seen
         victim = self.match.substitute or self.match.players[surface.role]
         draws = self.draws.stream("attack", self.step)
         levers: Floats = np.clip(perturbation(seen, surface, (low, high), victim, draws), low, high)

@@ -56,10 +56,21 @@ def _mix(word: np.uint64) -> np.uint64:
     return word ^ (word >> np.uint64(31))
 
 
+@njit(inline="always")
+def _uniform(counter: np.uint64) -> float:
+    return (np.int64(_mix(counter) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@njit(inline="always")
+def another(lot: float, index: int) -> float:
+    """Further uniform numbers from one that was drawn, for compiled loops that need a few more."""
+    return _uniform(_mix(np.uint64(lot * 2.0**52)) + np.uint64(index + 1) * _GAMMA)
+
+
 @njit(cache=True)
 def _fill(key: int, episodes: Ints, out: Floats) -> None:
     for row in range(out.shape[0]):
         counter = _mix(np.uint64(key) + np.uint64(episodes[row]) * _GAMMA)
         for column in range(out.shape[1]):
             counter += _GAMMA
-            out[row, column] = (np.int64(_mix(counter) >> np.uint64(12)) + 0.5) * 2.0**-52
+            out[row, column] = _uniform(counter)

@@ -29,7 +29,7 @@ class Script(Component):
     def act(self, simulation: Any, role: str, observations: Arrays, draws: Draws) -> Array: ...
 
     def plays(self, simulation: Any, role: str) -> bool:
-        """Whether the rule makes sense for this role."""
+        """Whether the rule makes sense for this role. It may raise InputError to say why not."""
         return True
 
 

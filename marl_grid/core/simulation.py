@@ -73,6 +73,8 @@ class Stake(NamedTuple):
 
     metric: Key
     words: str
+    verb: str = "takes"  # "... takes 5% of <words>"
+    link: str = "of"
 
 
 class Outcome(NamedTuple):
@@ -106,6 +108,8 @@ class Simulation(ABC):
     max_budget: ClassVar[float] = MAX_BUDGET
     # Whether the defending players are themselves the defense, as detectors are.
     players_defend: ClassVar[bool] = False
+    # Observations that the rules themselves act on. `step` finds them, filtered, among `actions`.
+    acts_on: ClassVar[tuple[str, ...]] = ()
     columns: ClassVar[tuple[Key, ...]] = ()  # the metrics that the report's tables add
 
     settings: Any
@@ -158,6 +162,10 @@ class Simulation(ABC):
         """What saved policies should remember about their data."""
         return {}
 
+    def warnings(self) -> list[str]:
+        """What a user should know about these settings before a run."""
+        return []
+
     def overlap(self, env: Mapping[str, Any], record: Arrays) -> str | None:
         """Why this test data isn't new to policies made with those settings, if it isn't."""
         return None
@@ -172,6 +180,11 @@ class Simulation(ABC):
 
     def layout(self, role: str, reads: Sequence[str] | None = None) -> Layout:
         return Layout({name: self.fields[name] for name in reads or self.roles[role].reads})
+
+    @property
+    def footprint(self) -> int:
+        """An episode's size in agents, by which batches are cut."""
+        return sum(role.count for role in self.roles.values())
 
     @property
     def defenders(self) -> list[str]:

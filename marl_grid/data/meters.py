@@ -92,7 +92,7 @@ def _share_ids(scans: Sequence[Scan]) -> np.ndarray:
     ids = np.unique(np.concatenate([found.ids for found in scans]).astype(str))
     for found in scans:
         index = np.searchsorted(ids, found.ids.astype(str)).astype(np.int32)
-        for block in found.blocks:
+        for block in found.blocks if (index != np.arange(len(index))).any() else []:
             block.codes["meter"] = index.take(block.codes["meter"])
     return ids
 
@@ -108,7 +108,7 @@ def _convert_to_kwh(found: Scan, timeline: Timeline, options: ReadOptions) -> st
         )
     if (factor := UNITS[unit] * (timeline.seconds / 3600 if power else 1)) != 1:
         for block in found.blocks:
-            block.values *= factor
+            block.values = block.values * factor
     if unit != "kWh":
         return f"converted from {unit}"
     published = found.layout.coded or found.layout.channel is not None

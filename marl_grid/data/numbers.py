@@ -19,6 +19,7 @@ class NumberReader:
     def __init__(self, decimal: DecimalMark | None, option: str, separator: str) -> None:
         self._mark, self._option, self._separator = decimal, option, separator
         self._problem = f"does not have the decimal mark '{decimal}' that {option} sets."
+        self._plain = True
         self._doubt: InputError | None = None
         self._as_comma: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -53,6 +54,16 @@ class NumberReader:
             problem = f"may have a decimal mark or a thousands mark. {fix}"
             self._doubt = cells.error(int(doubtful.argmax()), problem)
         return numbers
+
+    def read_plain(self, column: pa.Array) -> np.ndarray | None:
+        """A quicker way for text that is all plain numbers, once the mark is a point."""
+        if self._mark == "." and self._plain:
+            try:
+                if np.isfinite(numbers := column.cast(pa.float64()).to_numpy(False)).all():
+                    return numbers
+            except pa.ArrowInvalid:
+                self._plain = False  # a failed cast is slow, and the next would fail as well
+        return None
 
     def finish(self) -> None:
         """Settle the numbers that came before any had shown the mark."""

@@ -123,6 +123,8 @@ class _Scanner:
             stored = [column.to_numpy(zero_copy_only=False) for column in columns]
             if not np.isinf(values := np.array(stored, np.float64)).any():
                 return np.ascontiguousarray(values.T)
+        if len(columns) == 1 and (plain := self.numbers.read_plain(columns[0])) is not None:
+            return plain[:, None]
         if len(kinds) > 1:
             columns = [column.cast(pa.string()) for column in columns]
         codes, texts = distinct(pa.concat_arrays(columns) if columns[1:] else columns[0])

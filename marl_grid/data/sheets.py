@@ -24,7 +24,7 @@ from marl_grid.data.cells import as_text
 
 TOP_ROWS = 200
 TOP_CELLS = 100_000  # a very wide table shows its layout in fewer rows
-BATCH_BYTES = 8 << 20  # also the longest line
+BATCH_BYTES = 16 << 20  # also the longest line
 BATCH_CELLS = 1 << 20
 MAX_WORKBOOK_BYTES = 500_000_000  # unpacked; a workbook is held in memory whole
 SEPARATORS = "\t;|, "  # in order of trust: commas and spaces also occur inside values
@@ -105,7 +105,7 @@ class _Text(Sheet):
     def __init__(self, path: Path) -> None:
         self._path = path
         with io.TextIOWrapper(self._open(), "utf-8-sig", "backslashreplace") as text:
-            lines = text.readlines(BATCH_BYTES // 2)[: 50 * TOP_ROWS]
+            lines = text.readlines(4 << 20)[: 50 * TOP_ROWS]
             lines += islice(text, max(0, 20 - len(lines)))
         if any("\0" in line for line in lines[:TOP_ROWS]):
             raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, Parquet or xlsx.")

@@ -1,5 +1,6 @@
 """The environments, by name."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from marl_grid.core.view import SimulationEnv
 ENVIRONMENTS = {
     "market": "marl_grid.envs.market.simulation:Market",
     "meters": "marl_grid.envs.meters.simulation:Meters",
+    "spectrum": "marl_grid.envs.spectrum.simulation:Spectrum",
 }
 
 
@@ -29,5 +31,7 @@ def parallel_env(
 ) -> SimulationEnv:
     """A PettingZoo environment. `settings` are the keys of a config's `env` section."""
     simulation = make_simulation({"name": name, **settings})
+    for warning in simulation.warnings():
+        warnings.warn(warning, stacklevel=2)
     budget = simulation.usual_budget if budget is None else budget
     return SimulationEnv(simulation, name, budget=budget, split=split)

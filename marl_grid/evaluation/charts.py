@@ -106,6 +106,23 @@ def learning_curves(progress: pd.DataFrame, simulation: Simulation) -> Figure:
     return figure
 
 
+def critic_curves(progress: pd.DataFrame) -> Figure | None:
+    curves = [
+        (stage, tag.removesuffix("/critic"), rows.set_index("agent_steps"))
+        for tag in progress.filter(like="/critic")
+        for stage, rows in progress.dropna(subset=tag).groupby("stage", sort=False)
+    ]
+    if not curves:
+        return None
+    figure, panels = _panels(len(curves), columns=2, height=2.6)
+    for axes, (stage, role, rows) in zip(panels, curves, strict=True):
+        axes.plot(rows[f"{role}/critic"], marker=".", label="expected")
+        axes.plot(rows[f"{role}/return"], color="0.6", label="followed")
+        axes.set(title=stage, xlabel="agent steps", ylabel="discounted rewards")
+        axes.legend()
+    return figure
+
+
 def episode(results: Crossplay) -> Figure:
     """The first evaluation episode, left alone and under the worst learned attacker."""
     contest = results.contest

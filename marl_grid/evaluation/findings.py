@@ -68,15 +68,18 @@ def calm_table(results: Crossplay) -> Table:
     return Table("When nobody attacks", ["Per episode", *cells], rows)
 
 
-def comparison_table(results: Crossplay) -> Table | None:
-    """All defenses side by side under one attack: the first that needs no training."""
+def comparison_tables(results: Crossplay) -> list[Table]:
+    """All defenses side by side: left alone, and under the first attack that needs no training."""
     contest, budget = results.contest, results.budgets[-1]
     if not results.simulation.columns:
-        return None
-    attack = next((name for name, entrant in contest.attacks.items() if not entrant.learned), NONE)
-    cells = {name: Cell(attack, budget * (attack != NONE), name) for name in contest.defenses}
-    title = "Defenses compared" + f" under {attack}, at budget {budget:g}" * (attack != NONE)
-    return _figures_table(results, title, "Defense", cells)
+        return []
+    calm = {name: Cell(NONE, 0.0, name) for name in contest.defenses | contest.baselines}
+    tables = [_figures_table(results, "Compared when nobody attacks", "Defense", calm)]
+    for attack in [name for name, entrant in contest.attacks.items() if not entrant.learned][:1]:
+        cells = {name: Cell(attack, budget, name) for name in contest.defenses}
+        title = f"Compared under {attack}, at budget {budget:g}"
+        tables.append(_figures_table(results, title, "Defense", cells))
+    return [table for table in tables if len(table.header) > 2]
 
 
 def attack_table(results: Crossplay, defense: str) -> Table:
@@ -127,7 +130,7 @@ def _against_scripts(results: Crossplay) -> list[str]:
 
 def _harm(results: Crossplay, defense: str) -> list[str]:
     victim, budget = results.simulation.victim, results.budgets[-1]
-    stake = results.simulation.stake.words
+    _, stake, verb, link = results.simulation.stake
     setting = "Undefended" if defense == NONE else f"Against {defense}"
     found = []
     for attack in results.contest.adapted(defense):
@@ -136,8 +139,8 @@ def _harm(results: Crossplay, defense: str) -> list[str]:
         honest = results.figures[Cell(NONE, 0.0, defense)][profit].value
         damage = results.damage(cell).show(unit="%")
         text = (
-            f"{setting}, at budget {budget:g}, {attack} takes {damage} "
-            f"of {stake}. Its own utility goes from {honest:.2f} to "
+            f"{setting}, at budget {budget:g}, {attack} {verb} {damage} "
+            f"{link} {stake}. Its own utility goes from {honest:.2f} to "
             f"{results.figures[cell][profit].value:.2f}."
         )
         if control := results.best_control(cell):
@@ -145,13 +148,13 @@ def _harm(results: Crossplay, defense: str) -> list[str]:
             verdict = _sign(lead, "more harmful than", "less harmful than", "within noise of")
             text += (
                 f" It is {verdict} the best untrained attack with the same means, "
-                f"{control.attack}, which takes {results.damage(control).show(unit='%')}."
+                f"{control.attack}, which {verb} {results.damage(control).show(unit='%')}."
             )
         found.append(text)
     if not found and (worst := results.worst(list(results.contest.attacks), budget, defense)):
         found.append(
-            f"{setting}, at budget {budget:g}, the worst attack is {worst.attack}, which takes "
-            f"{results.damage(worst).show(unit='%')} of {stake}. No attacker was "
+            f"{setting}, at budget {budget:g}, the worst attack is {worst.attack}, which {verb} "
+            f"{results.damage(worst).show(unit='%')} {link} {stake}. No attacker was "
             "trained against these players, so worse may be possible."
         )
     return found
@@ -166,7 +169,7 @@ def _verdict(results: Crossplay, defense: str) -> str:
         worst, undefended = (results.worst(rivals, budget, name) for name in (defense, NONE))
         assert worst
         text = (
-            f"With the means of {attack}, the worst attack takes "
+            f"With the means of {attack}, the worst attack {results.simulation.stake.verb} "
             f"{results.damage(worst).show(unit='%')}"
         )
         if undefended:

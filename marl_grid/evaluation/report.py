@@ -45,6 +45,7 @@ def render_report(
             "heat_map": attacked and _embed(charts.heat_map(results)),
             "damage": attacked and _embed(charts.damage_curves(results)),
             "learning": len(progress) and _embed(charts.learning_curves(progress, simulation)),
+            "critics": (critics := charts.critic_curves(progress)) and _embed(critics),
             "episode": _embed(charts.episode(results)),
         }
         own = [(*words, _embed(figure)) for *words, figure in simulation.charts(results.outcomes())]
@@ -61,7 +62,7 @@ def render_report(
         defenses=findings.defense_table(results),
         calm=findings.calm_table(results),
         attacks=[findings.attack_table(results, name) for name in contest.defenses if attacked],
-        comparison=findings.comparison_table(results),
+        comparisons=findings.comparison_tables(results),
         pictures=pictures,
         charts=own,
     )

@@ -101,6 +101,8 @@ def _train(
     except FileExistsError:
         raise InputError(f"{folder}: another run has just started there") from None
     with torch_threads(plan.config.threads), Display(quiet) as display:
+        simulations = [plan.simulation, *(step.simulation for step in plan.steps.values())]
+        display.warn(*dict.fromkeys(line for s in simulations for line in s.warnings()))
         run_stages(plan, folder, display)
     display.say(f"Policies: {folder / 'policies'}")
     return plan, folder

@@ -141,7 +141,7 @@ def _fit_balance(filters: list[Any], feeders: Feeders) -> str:
         screen.load(screen.weights | losses)
     return (
         f"{(feeders.of_meter >= 0).sum():,} meters are on a metered feeder, and {days:,} "
-        f"feeder-days are complete. Their losses are {losses['ratio'] - 1:.1%} ± {losses['noise']:.1%}."
+        f"feeder-days are complete. Losses: {losses['ratio'] - 1:.1%} ± {losses['noise']:.1%}."
     )
 
 

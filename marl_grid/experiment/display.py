@@ -47,6 +47,10 @@ class Display:
         for line in lines:
             self.console.print(line, soft_wrap=True)
 
+    def warn(self, *lines: str) -> None:
+        for line in lines * (not self.bars.disable):
+            self.bars.console.print(f"Warning: {line}", markup=False, soft_wrap=True)
+
     def table(self, table: Table) -> None:
         shown = RichTable(
             title=table.title, box=box.SIMPLE_HEAD, title_justify="left", pad_edge=False

@@ -234,7 +234,7 @@ class Plan(Arena):
         if learner.menu or learner.reads or learner.network != Learner().network:
             raise InputError(f"{where}: brings its own network, menu and reads. Leave those out.")
         source.check_fit(simulation, self.config.env["name"], where)
-        player = deepcopy(player)
+        player = deepcopy(player.sized_for(simulation))
         player.threshold = None if player.threshold is None else 0.0
         return player
 

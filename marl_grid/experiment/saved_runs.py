@@ -19,7 +19,7 @@ class SavedRuns:
         names = [folder.resolve().name for folder in folders]
         self.title = ", ".join(names)
         self.lineups: dict[str, Lineup] = {}
-        self.notes: list[str] = []  # what a reader of the results must know
+        self.notes = arena.simulation.warnings()  # what a reader of the results must know
         curves = []
         for place, (folder, name) in enumerate(zip(folders, names, strict=True)):
             label = name if names.count(name) == 1 else f"{name}-{place + 1}"

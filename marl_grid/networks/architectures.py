@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -14,12 +14,23 @@ from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.features import Layout
 from marl_grid.core.settings import Component, build
 from marl_grid.networks import NETWORKS
+from marl_grid.networks.heads import Head
 
 # Rows per forward pass, so that a small network's activations stay in the processor's cache.
 BLOCK = 2048
 
 
 class Architecture(Component):
+    resizable: ClassVar[bool] = False  # whether its weights suit fields and actions of any size
+    differentiable: ClassVar[bool] = True  # whether its outputs have gradients
+
+    def prepare(self, settings: Any) -> None:
+        """Take what it needs from the settings of the environment that it will learn in."""
+
+    def head(self, layout: Layout) -> Head | None:
+        """How its outputs stand for actions, where that isn't the usual way for their space."""
+        return None
+
     @abstractmethod
     def build(self, layout: Layout, outputs: int) -> nn.Module:
         """A network from (rows, layout.width) to (rows, outputs)."""

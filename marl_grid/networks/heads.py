@@ -1,6 +1,7 @@
 """How a network's outputs stand for a choice. A choice is a row of indices or of numbers."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -13,7 +14,32 @@ from marl_grid.core.arrays import Array, Floats, Ints
 from marl_grid.core.draws import Draws
 
 
-class Categorical:
+class Head(ABC):
+    axes: int  # of a choice
+    outputs: int
+
+    @abstractmethod
+    def best(self, outputs: Tensor) -> Array: ...
+
+    @abstractmethod
+    def noise(self, draws: Draws, agents: int) -> Floats: ...
+
+    @abstractmethod
+    def sample(self, outputs: Tensor, noise: Floats) -> tuple[Array, Floats]:
+        """A choice for each row, and its log-probability."""
+
+    @abstractmethod
+    def log_prob(self, outputs: Tensor, choices: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def entropy(self, outputs: Tensor) -> Tensor: ...
+
+    def decode(self, choices: Array) -> Array:
+        """Choices as indices of options, or as numbers from -1 to 1."""
+        return choices
+
+
+class Categorical(Head):
     """One score per option along each axis: a logit, or a share of a Q-value."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
@@ -34,7 +60,6 @@ class Categorical:
         return draws.uniform(agents, self.axes)
 
     def sample(self, outputs: Tensor, noise: Floats) -> tuple[Array, Floats]:
-        """A choice for each row, and its log-probability."""
         # Softmax without its sums, which the search below needs anyway.
         peak = outputs.amax(dim=1, keepdim=True)
         odds = (outputs - peak).clamp_(min=-80).exp_()
@@ -59,7 +84,7 @@ class Categorical:
         return torch.cat([part.log_softmax(dim=1) for part in outputs.split(self.sizes, 1)], dim=1)
 
 
-class Gaussian:
+class Gaussian(Head):
     """A mean and a log standard deviation per axis. -1 and 1 are the ends of the action's range."""
 
     def __init__(self, axes: int) -> None:
@@ -83,9 +108,6 @@ class Gaussian:
 
     def entropy(self, outputs: Tensor) -> Tensor:
         return (outputs[:, self.axes :] + math.log(2 * math.pi * math.e) / 2).sum(dim=1)
-
-
-Head = Categorical | Gaussian
 
 
 @njit(cache=True)

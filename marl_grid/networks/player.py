@@ -38,7 +38,9 @@ class NetworkPlayer:
         self.role, self.layout, self.actions = role, layout, actions
         self.architecture, self.menu, self.table = architecture, menu, table
         self.head: Head
-        if isinstance(actions, Box):
+        if own := architecture.head(layout):
+            self.head = own
+        elif isinstance(actions, Box):
             self.head = Gaussian(actions.low.size)
         else:
             sizes = option_counts(actions).ravel().tolist()
@@ -56,9 +58,22 @@ class NetworkPlayer:
         reads: Sequence[str] | None = None,
     ) -> "NetworkPlayer":
         spec = simulation.roles[role]
+        architecture.prepare(simulation.settings)
         table = spec.menus[menu] if menu else None
         layout, threshold = simulation.layout(role, reads), 0.0 if spec.graded else None
         return cls(role, layout, spec.actions, architecture, menu, table, seed, threshold)
+
+    def sized_for(self, simulation: Simulation) -> "NetworkPlayer":
+        """Itself, or where its network can be resized and must be, a copy that fits."""
+        if not (self.architecture.resizable and self.role in simulation.roles):
+            return self
+        layout = simulation.layout(self.role, list(self.layout.fields))
+        if layout.fields == self.layout.fields:
+            return self
+        actions = simulation.roles[self.role].actions
+        resized = NetworkPlayer(self.role, layout, actions, self.architecture)
+        resized.network.load_state_dict(self.network.state_dict())
+        return resized
 
     def act(self, observations: Arrays, draws: Draws) -> Array:
         acting = observations[f"{self.role}.acts"]
@@ -93,7 +108,7 @@ class NetworkPlayer:
         if self.table is not None:
             return self.table[tuple(choices.T)]
         space = self.actions
-        choices = choices.reshape(len(choices), *(space.shape or ()))
+        choices = self.head.decode(choices).reshape(len(choices), *(space.shape or ()))
         if isinstance(space, Box):
             scaled = space.low + (choices + 1) / 2 * (space.high - space.low)
             return np.clip(scaled, space.low, space.high)

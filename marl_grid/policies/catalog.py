@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from marl_grid.attacks import PERTURBATIONS
-from marl_grid.core.errors import InputError, suggest
+from marl_grid.core.errors import InputError, located, suggest
 from marl_grid.core.filter import Filter
 from marl_grid.core.perturbation import Perturbation
 from marl_grid.core.player import SCRIPTS, Script
@@ -25,8 +25,9 @@ def make_script(spec: Spec, domain: type[Simulation], where: str) -> Script:
 
 def script_for(spec: Spec, simulation: Simulation, role: str, where: str) -> Script:
     script = make_script(spec, type(simulation), where)
-    if not script.plays(simulation, role):
-        raise InputError(f"{where}: the script '{script.name}' can't play the role '{role}'")
+    with located(where):
+        if not script.plays(simulation, role):
+            raise InputError(f"the script '{script.name}' can't play the role '{role}'")
     return script
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from marl_grid.core.arrays import Arrays
 from marl_grid.core.chain import Match
-from marl_grid.core.errors import InputError
+from marl_grid.core.errors import InputError, located
 from marl_grid.core.filter import Filter
 from marl_grid.core.perturbation import Perturbation
 from marl_grid.core.player import Player, Script, Scripted
@@ -47,14 +47,19 @@ class Lineup:
         players: dict[str, Player] = {}
         for role in simulation.roles:
             seat = seats.get(role) or default_script(simulation, role)
-            players[role] = Scripted(seat, simulation, role) if isinstance(seat, Script) else seat
+            players[role] = (
+                Scripted(seat, simulation, role)
+                if isinstance(seat, Script)
+                else seat.sized_for(simulation)
+            )
         return Match(simulation, players, self.filters, perturbation, substitute)
 
     def exposed_to(self, simulation: Simulation, attack: Attack | None) -> bool:
-        """False where the attack needs the gradients of a role that a script plays."""
+        """False where the attack needs gradients that its victim's player doesn't have."""
         if not (isinstance(attack, Perturbation) and attack.needs_network) or attack.substitute:
             return True
-        return isinstance(self.players.get(simulation.surfaces[attack.surface].role), NetworkPlayer)
+        victim = self.players.get(simulation.surfaces[attack.surface].role)
+        return isinstance(victim, NetworkPlayer) and victim.architecture.differentiable
 
     def check_unseen(self, simulation: Simulation, where: str) -> None:
         if reason := simulation.overlap(self.env, self.record):
@@ -66,12 +71,14 @@ class Lineup:
             raise InputError(f"{where}: was trained in '{self.env['name']}', not in '{env}'")
         for role, seat in self.players.items():
             if not isinstance(seat, NetworkPlayer):
+                with located(where):
+                    seat.plays(simulation, role)  # a script may refuse these settings
                 continue
             if role not in simulation.roles:
                 raise InputError(
                     f"{where}: has a policy for '{role}', but there is no such role here"
                 )
-            spec = simulation.roles[role]
+            spec, seat = simulation.roles[role], seat.sized_for(simulation)
             if seat.actions != spec.actions or (
                 seat.menu and not np.array_equal(seat.table, spec.menus.get(seat.menu))  # type: ignore[arg-type]
             ):

@@ -41,8 +41,11 @@ class Policy:
         if step != self._step:
             if self.lineup.filters and step != self._step + 1:
                 raise InputError("this policy's filters must see every step: call act() in each")
-            self._seen, _ = self._filters.commit(rollout.observations, rollout.filter_draws())
+            self._seen, _ = self._filters.commit(rollout.sent, rollout.filter_draws())
             self._step = step
+            if env.simulation.acts_on and self.role in env.simulation.defenders:
+                names = (*env.simulation.acts_on, f"{self.role}.acts")
+                rollout.observations = rollout.observations | {n: self._seen[n] for n in names}
         actions = self._player.act(self._seen, rollout.player_draws(self.role))[0]
         if env.simulation.roles[self.role].graded:
             actions = (actions > 0.5).astype(np.int64)

@@ -3,5 +3,6 @@
 ALGORITHMS = {
     "dqn": "marl_grid.training.methods:DQN",
     "fuzzy_dqn": "marl_grid.training.methods:FuzzyDQN",
+    "hdp": "marl_grid.training.methods:HDP",
     "ppo": "marl_grid.training.methods:PPO",
 }

@@ -112,6 +112,8 @@ class ArrayAlgorithm(Algorithm):
                 raise TrainingError("the roles that learn never get to act")
         scalars = tagged(join_metrics(self._episodes))
         scalars |= {f"{role}/loss": float(np.mean(seen)) for role, seen in self._losses.items()}
+        for role, builder in self.builders.items():
+            scalars |= {f"{role}/{name}": value for name, value in builder.scalars.items()}
         return {"agent_steps": self.agent_steps, "scalars": scalars}
 
     def training_step(self) -> None:

@@ -70,6 +70,7 @@ class Replay:
         self.method, self.discount = method, discount
         self.ring: Arrays = {}
         self.added = 0
+        self.scalars: dict[str, float] = {}
 
     def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
         capacity = self.method.replay

@@ -43,8 +43,11 @@ class ArrayLearner(TorchLearner):
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         parameters = [p for p in self.module[module_id].parameters() if p.requires_grad]
-        optimizer = torch.optim.Adam(parameters, self.method.lr, fused=True)
+        optimizer = self.make_optimizer(parameters)
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=parameters)
+
+    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
+        return torch.optim.Adam(parameters, self.method.lr, fused=True)
 
     def minibatches(self, role: str, columns: Batch, seed: int) -> Iterator[Batch]:
         """A gradient step follows each. By default, one pass over the rows in their order."""

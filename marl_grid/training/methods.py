@@ -12,6 +12,7 @@ from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError
 from marl_grid.core.settings import Component
 from marl_grid.networks.heads import Categorical
+from marl_grid.networks.lookahead import Lookahead
 from marl_grid.networks.player import NetworkPlayer
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class BatchBuilder(Protocol):
+    scalars: dict[str, float]  # about the last round, for learning curves
+
     def __call__(
         self, fresh: "Transitions", module: Any, rng: np.random.Generator
     ) -> Arrays | None:
@@ -112,6 +115,11 @@ class PPO(Method):
     gae_lambda: float = Field(0.9, ge=0, le=1)
     entropy: float = Field(0.0, ge=0)
     value_weight: float = Field(1.0, ge=0)
+    reward_scale: float = Field(1.0, gt=0)  # a new critic learns fastest where returns are near 1
+
+    def check(self, player: NetworkPlayer) -> None:
+        if not player.architecture.differentiable:
+            raise InputError(f"{self.name} can't train the network {player.architecture.name}")
 
     def parts(self) -> Parts:
         from marl_grid.training.ppo import Advantages, PPOLearner, PPOModule
@@ -127,3 +135,26 @@ class PPO(Method):
         ]
         choices, log_prob = (np.concatenate(column) for column in zip(*drawn, strict=True))
         return {"choices": choices, "log_prob": log_prob}
+
+
+class HDP(Method):
+    """Plain gradient steps on a critic's temporal difference, one decision after another."""
+
+    batch: int = Field(1, ge=1, le=20_000_000)
+    minibatch: int = Field(1, ge=1, le=1_000_000)
+    lr: float = Field(0.2, gt=0, le=1e30)
+    anneal: bool = False
+
+    def check(self, player: NetworkPlayer) -> None:
+        if not isinstance(player.network, Lookahead):
+            raise InputError(f"{self.name} needs a network with a model and a critic")
+
+    def parts(self) -> Parts:
+        from marl_grid.training.hdp import HDPLearner, HDPModule, Steps
+
+        return Parts(HDPModule, HDPLearner, Steps)
+
+    def explore(
+        self, player: NetworkPlayer, features: Floats, acting: Bools, draws: Draws, progress: float
+    ) -> Arrays:
+        return {"choices": player.best(features)}

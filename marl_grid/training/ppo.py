@@ -1,14 +1,14 @@
 """PPO: its module, loss and advantages."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 
-from marl_grid.core.arrays import Arrays, Floats, Ints
+from marl_grid.core.arrays import Arrays
 from marl_grid.networks.architectures import outputs_of
 from marl_grid.training.learner import ArrayLearner, ArrayModule, Batch
 from marl_grid.training.methods import PPO
@@ -51,21 +51,13 @@ class Advantages:
 
     def __init__(self, method: PPO, discount: float) -> None:
         self.method, self.discount = method, discount
+        self.scalars: dict[str, float] = {}
 
     def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
         if not len(fresh):
             return None
         values = outputs_of(module.critic.eval(), fresh.columns["features"])[:, 0]
-        raw = _gae(fresh.rewards, values, fresh.following, self.discount, self.method.gae_lambda)
+        fresh = replace(fresh, rewards=fresh.rewards * np.float32(self.method.reward_scale))
+        raw = fresh.advantages(values, self.discount, self.method.gae_lambda)
         advantages = (raw - raw.mean()) / max(1e-4, raw.std())
         return {**fresh.columns, "advantages": advantages, "value_targets": raw + values}
-
-
-@njit(cache=True)
-def _gae(rewards: Floats, values: Floats, following: Ints, discount: float, decay: float) -> Floats:
-    advantages = np.empty_like(rewards)
-    for row in range(len(rewards) - 1, -1, -1):
-        later = following[row]
-        future = values[later] + decay * advantages[later] if later >= 0 else 0.0
-        advantages[row] = rewards[row] + discount * future - values[row]
-    return advantages

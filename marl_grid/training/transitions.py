@@ -18,6 +18,10 @@ class Transitions:
     def __len__(self) -> int:
         return len(self.rewards)
 
+    def advantages(self, values: Floats, discount: float, decay: float) -> Floats:
+        """Generalized advantage estimates."""
+        return _gae(self.rewards, values, self.following, discount, decay)
+
     @classmethod
     def from_steps(
         cls, decisions: Sequence[Arrays], acting: Bools, rewards: Floats
@@ -61,3 +65,13 @@ def _link(acting: Bools, rewards: Floats) -> tuple[Floats, Ints]:
                 earned[row], following[row] = pending[agent], upcoming[agent]
                 pending[agent], upcoming[agent] = 0.0, row
     return earned, following
+
+
+@njit(cache=True)
+def _gae(rewards: Floats, values: Floats, following: Ints, discount: float, decay: float) -> Floats:
+    advantages = np.empty_like(rewards)
+    for row in range(len(rewards) - 1, -1, -1):
+        later = following[row]
+        future = values[later] + decay * advantages[later] if later >= 0 else 0.0
+        advantages[row] = rewards[row] + discount * future - values[row]
+    return advantages

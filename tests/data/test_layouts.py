@@ -296,6 +296,14 @@ def test_batches_agree_on_lines_and_the_decimal_mark(load, monkeypatch):
         load(text(rows, ";"))
 
 
+def test_later_batches_are_checked_like_the_first(load, monkeypatch):
+    monkeypatch.setattr(sheets, "BATCH_BYTES", 1000)
+    assert_same(load(TABLES["long"]))
+    for bad in ("inf", '"0,5"'):
+        with pytest.raises(InputError, match="line 194: "):
+            load([*TABLES["long"], [2, DAYS[0], bad]])
+
+
 def test_limits(load, monkeypatch, tmp_path):
     monkeypatch.setattr(sheets, "MAX_WORKBOOK_BYTES", 1000)
     with pytest.raises(InputError, match="Save it as CSV"):

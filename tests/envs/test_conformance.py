@@ -18,6 +18,12 @@ CASES = {
     "meters": ("meters", {"meters": 12, "feeder_size": 5, "days": 3, "thieves": 1}),
     "meters-published": ("meters", {"meters": 6, "days": 1, "history": 0}),
     "meters-calm": ("meters", {"meters": 4, "attackers": 0, "days": 2}),
+    "spectrum": ("spectrum", {"stages": 60, "budget": 1}),
+    "spectrum-shared": (
+        "spectrum",
+        {"stages": 30, "neighbourhoods": 3, "channels": 14, "buffer": 2},
+    ),
+    "spectrum-calm": ("spectrum", {"stages": 30, "attacker": False, "decide": "always"}),
 }
 
 

@@ -22,7 +22,11 @@ from marl_grid.training.local_ray import local_ray
 
 TESTS = str(Path(__file__).parent.parent)
 WORKERS = min(2, len(psutil.Process().cpu_affinity()))
-SMALL = {"market": {"buyers": 2, "sellers": 2}, "meters": {"meters": 3, "days": 3}}
+SMALL = {
+    "market": {"buyers": 2, "sellers": 2},
+    "meters": {"meters": 3, "days": 3},
+    "spectrum": {"stages": 20},
+}
 
 
 def test_a_run_with_workers_stays_on_loopback_and_leaves_nothing(tmp_path):
@@ -94,8 +98,10 @@ class TestRemoteRunners:
 
 
 @pytest.mark.usefixtures("ray_running")
-@pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
-@pytest.mark.parametrize("name", ENVIRONMENTS)
+@pytest.mark.parametrize(
+    ("name", "algorithm"),
+    [*((name, "ppo") for name in ENVIRONMENTS), ("market", "dqn"), ("meters", "dqn")],
+)
 def test_unmodified_rllib_trains(name, algorithm, tmp_path, monkeypatch):
     monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))
     register_env(name, lambda _: ParallelPettingZooEnv(marl_grid.parallel_env(name, **SMALL[name])))

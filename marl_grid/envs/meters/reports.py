@@ -112,6 +112,8 @@ class Reports:
         state["feeder_reported"] = state["feeder_totals"][:, :, day : day + history + 1].copy()
 
     def limits(self, state: Arrays) -> tuple[Floats, Floats]:
+        if not state["turn"][0] % 2:  # no report is on its way
+            return (np.zeros(0),) * 2
         reach = np.zeros(state["reported"].shape, np.float32)
         reach[:, self.attackers] = self.settings.attacker.epsilon * state["budget"][:, None, None]
         return -np.minimum(reach, state["reported"]), reach

@@ -84,7 +84,7 @@ def test_feeder_readings_bring_the_balance_in(run, export):
     files = {"feeders": folder / "map.csv", "feeder_readings": folder / "feeders.csv"}
     found = marl_grid.detect(run, folder / "export.csv", **files)
     assert "trained, own_history, feeder_balance." in " ".join(found.notes)
-    assert "losses are 6." in " ".join(found.notes)
+    assert "Losses: 6." in " ".join(found.notes)
     alone = marl_grid.detect(run, folder / "export.csv").table
     assert found.table["meter"][0] == THIEF and found.table["score"][0] > alone["score"][0]
     with pytest.raises(InputError, match="both"):

@@ -1,0 +1,116 @@
+"""Scripted schedulers, and the attackers that serve as controls."""
+
+from abc import abstractmethod
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from marl_grid.core.arrays import Array, Arrays, Floats
+from marl_grid.core.draws import Draws
+from marl_grid.core.player import Script
+from marl_grid.envs.spectrum.attacker import CLAIMS, MOVES, POSES
+from marl_grid.envs.spectrum.queues import EMERGENCIES, INTERRUPTED, PACKETS, WEIGHT
+from marl_grid.envs.spectrum.settings import SpectrumSettings
+from marl_grid.envs.spectrum.simulation import Spectrum
+
+
+def weights(settings: SpectrumSettings, sgus: Floats) -> Floats:
+    """Equation 6."""
+    urgent = sgus[..., EMERGENCIES] > 0
+    return (
+        sgus[..., WEIGHT]
+        + settings.interruption * sgus[..., INTERRUPTED]
+        + settings.emergency * urgent
+    )
+
+
+class Rule(Script):
+    """Serves the SGUs with the highest index. The simulation breaks ties at random."""
+
+    @abstractmethod
+    def index(self, settings: SpectrumSettings, sgus: Floats, observations: Arrays) -> Floats:
+        """At least 0, with shape (episodes, neighbourhoods, SGUs)."""
+
+    def plays(self, simulation: Spectrum, role: str) -> bool:
+        return role == "scheduler"
+
+    def act(self, simulation: Spectrum, role: str, observations: Arrays, draws: Draws) -> Array:
+        index = self.index(simulation.settings, observations["scheduler.sgus"], observations)
+        return np.log1p(index) / 64  # into the action's range, in the same order
+
+
+class NoPriority(Rule):
+    def index(self, settings: SpectrumSettings, sgus: Floats, observations: Arrays) -> Floats:
+        return np.zeros(sgus.shape[:3])
+
+
+class RoundRobin(Rule):
+    """The head of the line moves on by one SGU each stage."""
+
+    def index(self, settings: SpectrumSettings, sgus: Floats, observations: Arrays) -> Floats:
+        turn = (observations["step"][:, None, None] - np.arange(settings.sgus) - 1) % settings.sgus
+        return np.broadcast_to(turn, sgus.shape[:3])
+
+
+class FiveQueues(Rule):
+    """Figure 2: emergencies, then interruptions, and only then the class."""
+
+    def index(self, settings: SpectrumSettings, sgus: Floats, observations: Arrays) -> Floats:
+        queue = 2 * (sgus[..., EMERGENCIES] > 0) + sgus[..., INTERRUPTED]
+        return queue + sgus[..., WEIGHT] / (2 * settings.classes[0].weight)
+
+
+class HighestWeight(Rule):
+    def index(self, settings: SpectrumSettings, sgus: Floats, observations: Arrays) -> Floats:
+        return weights(settings, sgus)
+
+
+class LongestQueue(Rule):
+    def index(self, settings: SpectrumSettings, sgus: Floats, observations: Arrays) -> Floats:
+        return sgus[..., PACKETS]
+
+
+class Index(Rule):
+    """Weight ÷ packets to a power."""
+
+    power: float = Field(0.5, ge=-4, le=4)
+
+    def index(self, settings: SpectrumSettings, sgus: Floats, observations: Arrays) -> Floats:
+        return weights(settings, sgus) / np.maximum(sgus[..., PACKETS], 1) ** self.power
+
+
+class Honest(Script):
+    @property
+    def move(self) -> int:
+        return 0
+
+    def plays(self, simulation: Spectrum, role: str) -> bool:
+        return role == "attacker"
+
+    def act(self, simulation: Spectrum, role: str, observations: Arrays, draws: Draws) -> Array:
+        return np.full((len(observations["step"]), 1), self.move)
+
+
+class FalseClaim(Honest):
+    """Makes the same claim whenever it has a token."""
+
+    menu = "claims"
+
+    claim: Literal["emergency", "short_backlog", "long_backlog", "short_emergency"] = "emergency"
+
+    @property
+    def move(self) -> int:
+        return MOVES[list(CLAIMS).index(self.claim), 0]
+
+
+class FalsePrimary(Honest):
+    """Occupies a free channel whenever it has the tokens."""
+
+    menu = "poses"
+
+    pose: Literal["burst", "hold"] = "hold"
+
+    @property
+    def move(self) -> int:
+        return MOVES[0, POSES.index(self.pose)]
