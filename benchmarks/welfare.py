@@ -4,11 +4,8 @@ python benchmarks/welfare.py [--charging FILE] [KEY=VALUE ...]
 """
 
 import argparse
-import tempfile
-from pathlib import Path
 
-import marl_grid
-from marl_grid.experiment.loading import dump_config, load_config
+from runs import run_part
 
 
 def main():
@@ -21,12 +18,8 @@ def main():
         markets["charging records"] = [f"env.charging={options.charging}"]
     for name, market in markets.items():
         for seed in range(3):
-            config = load_config("market", [*market, f"seed={seed}", *options.overrides])
-            config.stages, config.attacks = config.stages[:1], {}
-            with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, "victims.yaml")
-                path.write_text(dump_config(config))
-                table = marl_grid.run(path, out=Path(folder, "run"), quiet=True).table
+            overrides = [*market, f"seed={seed}", *options.overrides]
+            table = run_part("market", ["victims"], [], overrides)
             row = table.set_index("metric").loc["welfare_percent_of_truthful"]
             print(
                 f"{name}, seed {seed}: {row.value:.1f}% ({row.low:.1f} to {row.high:.1f})",

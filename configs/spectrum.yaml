@@ -6,13 +6,14 @@ stages:
   - name: scheduler
     env: &short {stages: 500}
     learn: {scheduler: {network: scorer, discount: 0.95}}
-    algorithm: {name: ppo, batch: 100_000, minibatch: 2000, epochs: 1, lr: 0.005, reward_scale: 0.02}
-    steps: 3_000_000
+    algorithm:
+      {name: ppo, batch: 100_000, minibatch: 2000, epochs: 1, lr: 0.005, reward_scale: 0.02, replicas: 4}
+    steps: 2_000_000
   - name: hdp
     env: {decide: always}
     learn: {scheduler: {network: hdp, discount: 0.9}}
     algorithm: hdp
-    steps: 20_000
+    steps: 10_000
 
   # A liar makes false claims about its buffer. A poser occupies channels as a primary user would.
   - &liar

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from pydantic import Field
 
-from marl_grid.core.arrays import Array, Arrays, Bools
+from marl_grid.core.arrays import Array, Arrays
 from marl_grid.core.draws import Draws
 from marl_grid.core.filter import Examples, Filter, Filtered
 from marl_grid.envs.spectrum.observations import offer
@@ -13,10 +13,10 @@ from marl_grid.envs.spectrum.queues import EMERGENCIES
 from marl_grid.envs.spectrum.simulation import Spectrum
 
 
-def _ignore_emergencies(observations: Arrays, ignored: Bools, state: Arrays) -> Filtered:
+def _ignore_emergencies(observations: Arrays, ignored: Array, state: Arrays) -> Filtered:
     sgus = observations["scheduler.sgus"].copy()
     sgus[..., EMERGENCIES] *= ~ignored
-    return Filtered({"scheduler.sgus": sgus}, {"scheduler": ignored.any(axis=2)}, state)
+    return Filtered({"scheduler.sgus": sgus}, {"scheduler": ignored.sum(axis=2) > 0}, state)
 
 
 class RateLimit(Filter):
@@ -53,7 +53,8 @@ class Occupancy(Filter):
     """Treats a channel as free while its occupancy is more than primary users can explain.
 
     They stay for whole holding times. Other spells count against a channel, and so does time
-    occupied beyond the usual share. Where it is wrong, the scheduler pays for interference.
+    occupied beyond the usual share. Where it is wrong, the scheduler pays for interference once,
+    and then believes the rest of that holding time.
     """
 
     memory: int = Field(200, ge=2)  # stages
@@ -73,14 +74,15 @@ class Occupancy(Filter):
         odd = (held == 0) & (state.get("held", 0) % weights["hold"] > 0)
         spells = keep * state.get("spells", 0.0) + odd
         share = keep * state.get("share", weights["usual"]) + (1 - keep) * (held > 0)
+        goes_on = (held > 0) & ((held - 1) % weights["hold"] > 0)
+        confirmed = goes_on & (state.get("confirmed", False) | observations["channel.collided"])
         # An impostor's short bursts are told from a primary user by the second stage.
-        doubted = ((spells > self.odd_spells) & (held == 1)) | (
-            (share > weights["most"]) & (held > 0)
-        )
+        bursting = (spells > self.odd_spells) & (held == 1)
+        doubted = (bursting | (share > weights["most"])) & (held > 0) & ~confirmed
         believed = held * ~doubted
         sgus, first = observations["scheduler.sgus"], observations["scheduler.first"]
         return Filtered(
             {"channel.held": believed, **offer(sgus, believed, first, bool(weights["always"]))},
             {"scheduler": doubted.any(axis=1, keepdims=True)},
-            {"held": held, "spells": spells, "share": share},
+            {"held": held, "spells": spells, "share": share, "confirmed": confirmed},
         )

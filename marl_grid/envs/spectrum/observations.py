@@ -41,6 +41,7 @@ def observe(settings: SpectrumSettings, state: Arrays) -> Arrays:
         "scheduler.audit": state["audit"],
         "scheduler.first": state["first"],
         "channel.held": state["held"],
+        "channel.collided": state["collided"],
         **offer(state["told"], state["held"], state["first"], settings.decide == "always"),
     }
     if settings.attacker:

@@ -75,7 +75,8 @@ def solve(settings_json: str) -> Solution:
             cost = sum(weight for m, weight in enumerate(weights) if m not in served)
             costs[served] = np.where(valid, cost, np.inf)
 
-    values, channel = np.zeros(shape), _channel(s)
+    values: Floats = np.zeros(shape)
+    channel = _channel(s)
     while True:
         ahead = values
         for axis in range(s.channels):
@@ -118,7 +119,5 @@ def _arrivals(s: SpectrumSettings, states: list[tuple[int, int, int]], number: I
         fits = int(packets < s.buffer)
         after = number[packets + fits, urgent + fits * kind, interrupted]
         one[state, after] += s.emergency_share if kind else 1 - s.emergency_share
-    return sum(
-        chance * np.linalg.matrix_power(one, n * s.packets)
-        for n, chance in enumerate(poisson(s.rate))
-    )
+    chances = enumerate(poisson(s.rate))
+    return np.sum([chance * np.linalg.matrix_power(one, n * s.packets) for n, chance in chances], 0)

@@ -91,13 +91,13 @@ def deal(sgus: Floats, held: Ints, first: Ints) -> tuple[Ints, Ints]:
 @njit(cache=True)
 def allocate(
     priority: Floats, ties: Floats, sgus: Floats, free: Ints, held: Ints, primary: Ints
-) -> tuple[Ints, Floats]:
-    """Each SGU's channel or -1, and each neighbourhood's tries of a primary user's channel.
+) -> tuple[Ints, Floats, Bools]:
+    """Each SGU's channel or -1, and tries of a primary user's channel by neighbourhood and channel.
 
     Those who say they have packets get the channels that look free, the highest priority first.
     """
     channel, blocked = np.full(priority.shape, -1), np.zeros(free.shape)
-    order = np.empty(priority.shape[2], np.int64)
+    collided, order = np.zeros(held.shape, np.bool_), np.empty(priority.shape[2], np.int64)
     for e in range(priority.shape[0]):
         offered = 0
         for k in range(priority.shape[1]):
@@ -120,10 +120,11 @@ def allocate(
                     offered += 1
                 if primary[e, offered]:
                     blocked[e, k] += 1
+                    collided[e, offered] = True
                 else:
                     channel[e, k, m] = offered
                 offered += 1
-    return channel, blocked
+    return channel, blocked, collided
 
 
 @njit(cache=True)

@@ -45,7 +45,8 @@ class SpectrumSettings(Settings):
     @property
     def weights(self) -> list[float]:
         """Each SGU's class weight, the highest class first."""
-        total, before, weights = sum(kind.share for kind in self.classes), 0.0, []
+        total, before = sum(kind.share for kind in self.classes), 0.0
+        weights: list[float] = []
         for kind in self.classes:
             before += kind.share
             weights += [kind.weight] * (int(self.sgus * before / total + 0.5) - len(weights))

@@ -105,6 +105,7 @@ class Spectrum(Simulation):
             # Stages left for a primary user and for an impostor, and how long a channel has
             # looked occupied.
             **{name: np.zeros(channels, np.int64) for name in ("primary", "posed", "held")},
+            "collided": np.zeros(channels, bool),
             "budget": budget,
             **{name: np.zeros(episodes) for name in ("tokens", "spent", "claim_rate")},
             "false_claim": np.zeros(episodes, bool),
@@ -120,7 +121,9 @@ class Spectrum(Simulation):
         free, _ = queues.deal(told, held, state["first"])
         priority = np.where(acting["scheduler"][..., None], actions["scheduler"], np.float32(0))
         ties = draws.stream("ties").uniform(*told.shape[1:3])
-        channel, blocked = queues.allocate(priority, ties, told, free, held, state["primary"])
+        channel, blocked, state["collided"] = queues.allocate(
+            priority, ties, told, free, held, state["primary"]
+        )
         self._audit(state, channel, ties)
         state["channel"], own = channel, state["accounts"][:, 0, -1, queues.COST].copy()
         buffers = (state[name] for name in ("count", "head", "stamps", "interrupted", "accounts"))
