@@ -37,6 +37,48 @@ class Menus(BaseParallelWrapper):
         return self.env.step({agent: self.tables[agent][tuple(a)] for agent, a in actions.items()})
 
 
+class Learners(BaseParallelWrapper):
+    """Shows RLlib only the roles that learn, what they read, and the steps in which they decide."""
+
+    def __init__(self, env, scripts, layouts):
+        super().__init__(env)
+        self.scripts = scripts
+        for role, layout in layouts.items():
+            env._layouts[role] = layout
+            env.observation_spaces |= dict.fromkeys(env.names[role], layout.space())
+        self.roles = [role for role in env.names if role not in scripts]
+        self.possible_agents = [agent for role in self.roles for agent in env.names[role]]
+
+    @property
+    def agents(self):
+        return self.possible_agents if self.env.agents else []
+
+    def reset(self, seed=None, options=None):
+        seen, infos = self.env.reset(seed, options)
+        while self._idle():
+            seen, *_, infos = self._advance({})
+        return self._own(seen), self._own(infos)
+
+    def step(self, actions):
+        seen, rewards, *rest = self._advance(actions)
+        while self._idle():  # such steps pay nothing in these workloads
+            seen, _, *rest = self._advance({})
+        return tuple(map(self._own, (seen, rewards, *rest)))
+
+    def _idle(self):
+        return self.env.agents and not any(self.env.rollout.acting(r).any() for r in self.roles)
+
+    def _advance(self, actions):
+        play, actions = self.env.rollout, dict(actions)
+        for role, script in self.scripts.items():
+            chosen = script.act(play.observations, play.player_draws(role))[0]
+            actions.update(zip(self.env.names[role], chosen, strict=True))
+        return self.env.step(actions)
+
+    def _own(self, by_agent):
+        return {agent: by_agent[agent] for agent in self.possible_agents}
+
+
 class StockPlayer:
     """A stock module in our evaluation."""
 
@@ -64,12 +106,18 @@ def stock_algorithm(plan, envs):
     tables = {role: step.lineup.players[role].table for role in stage.learn}
     factored = all(table is not None for table in tables.values())
 
+    players = step.matches(step.lineup)[0].players
+    scripts = {role: player for role, player in players.items() if role not in stage.learn}
+    layouts = {role: players[role].layout for role in stage.learn}
+
     def make(_):
-        env = marl_grid.parallel_env(name, **settings)
-        return ParallelPettingZooEnv(Menus(env, tables) if factored else env)
+        env = marl_grid.parallel_env(name, budget=step.budgets[-1], **settings)
+        env = Menus(env, tables) if factored else env
+        return ParallelPettingZooEnv(Learners(env, scripts, layouts) if scripts else env)
 
     agents = sum(simulation.roles[role].count for role in stage.learn)
-    round_steps = int(np.ceil(method.batch / agents / simulation.horizon)) * simulation.horizon
+    per_episode = sum(simulation.decisions(role) for role in stage.learn)
+    round_steps = int(np.ceil(method.batch / per_episode)) * per_episode // agents
     total = stage.steps // agents
     lr = [[0, method.lr], [total, 0.0]] if method.anneal else method.lr
     network = next(iter(stage.learn.values())).network

@@ -20,7 +20,14 @@ from marl_grid.experiment.loading import load_config
 
 HERE = Path(__file__).parent
 # Stock RLlib is tried with each of these numbers of environments, and its best counts.
-STOCK_ENVS = {"ppo": (16, 32, 128), "dqn": (1, 5)}  # more would cut episodes, and crash its replay
+# With DQN, more would cut episodes, which crashes its replay.
+STOCK_ENVS = {
+    "ppo": (16, 32, 128),
+    "dqn": (1, 5),
+    "meters-dqn": (1, 4),
+    "meters-ppo": (2, 8),
+    "spectrum-ppo": (32, 128),
+}
 
 
 def prepare(config):
@@ -32,9 +39,7 @@ def prepare(config):
     torch.set_flush_denormal(True)
     plan = Plan(load_config(config))
     (step,) = plan.steps.values()
-    per_episode = plan.simulation.horizon * sum(
-        role.count for role in plan.simulation.roles.values()
-    )
+    per_episode = sum(plan.simulation.decisions(role) for role in step.stage.learn)
     return plan, step, -(-step.method.batch // per_episode), per_episode
 
 
@@ -78,17 +83,16 @@ def alone(function, *arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("configs", nargs="*", default=[HERE / "ppo.yaml", HERE / "dqn.yaml"])
+    parser.add_argument("configs", nargs="*", default=[HERE / f"{n}.yaml" for n in STOCK_ENVS])
     parser.add_argument("--seconds", type=float, default=15, help="for each baseline")
     parser.add_argument("--repeats", type=int, default=3, help="the median counts")
     options = parser.parse_args()
     for config in options.configs:
-        calls = {
-            "marl-grid train": (ours, config),
-            "bare loop": (bare_loop, config, options.seconds),
-        }
-        for envs in STOCK_ENVS[load_config(config).stages[0].algorithm["name"]]:
-            calls[f"stock RLlib, {envs} envs"] = (stock_rllib, config, options.seconds, envs)
+        calls = {"marl-grid train": (ours, config)}
+        if load_config(config).env["name"] == "market":
+            calls["bare loop"] = bare_loop, config, options.seconds
+        for envs in STOCK_ENVS[Path(config).stem]:
+            calls[f"stock RLlib, {envs} envs"] = stock_rllib, config, options.seconds, envs
         # In turns, so that a slow spell of the machine doesn't fall on one of them alone.
         runs = pd.DataFrame(
             [(name, *alone(*call)) for _ in range(options.repeats) for name, call in calls.items()],

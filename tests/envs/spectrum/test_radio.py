@@ -155,6 +155,7 @@ def test_an_attack_harms_only_with_a_budget(attack):
     [
         ("rate_limit", "false_claim"),
         ("reputation", "false_claim"),
+        ("occupancy", "false_primary"),
         ("occupancy", {"name": "false_primary", "pose": "burst"}),
     ],
 )
