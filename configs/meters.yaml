@@ -54,11 +54,12 @@ stages:
     env: {fine: 0}
     learn: {attacker: {discount: 0.8, start: evader_vs_hardened}}
     algorithm: {name: ppo, batch: 4000, minibatch: 500, lr: 0.003, entropy: 0.005, replicas: 4}
-    steps: 200_000
+    steps: 600_000
 
 attacks:
   beta: beta
   scale: {name: theft, shape: scale}
+  steady: {name: theft, shape: scale, hide: 0.3}
   window: {name: theft, shape: window}
   jitter: {name: theft, shape: jitter}
   noisy_mean: {name: theft, shape: noisy_mean}
