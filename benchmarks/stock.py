@@ -170,7 +170,7 @@ def stock_algorithm(plan, envs):
         algorithm_config_overrides_per_module={role: {"gamma": g} for role, g in discounts.items()},
     )
     config.experimental(_validate_config=False).framework(torch_skip_nan_gradients=True)
-    config.reporting(log_gradients=False).debugging(seed=plan.config.seed, log_sys_usage=False)
+    config.reporting(log_gradients=False).debugging(seed=plan.config.seed[0], log_sys_usage=False)
     with (
         local_ray(1),
         tempfile.TemporaryDirectory() as logs,

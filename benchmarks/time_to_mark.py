@@ -78,13 +78,13 @@ def rounds_of_ours(plan):
     (step,) = plan.steps.values()
     match = step.lineup.match(plan.simulation)
     discounts = {role: learner.discount for role, learner in step.stage.learn.items()}
-    job = Job([match], discounts, step.method, step.stage.steps, [0], plan.config.seed)
+    job = Job([match], discounts, step.method, step.stage.steps, [0], plan.config.seed[0])
     build_algorithm(job).training_step()  # loads the compiled loops, as stock's set-up does
     algorithm = build_algorithm(job)
     while True:
         yield match
         algorithm.training_step()
-        for role, weights in algorithm.network_weights().items():
+        for role, weights in algorithm.weights.items():
             load_weights(job.learner(role).network, weights)
 
 

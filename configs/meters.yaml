@@ -8,7 +8,7 @@ stages:
   # Detectors learn on a fleet in which every other meter steals.
   - &detector
     name: one_day
-    env: &balanced {attackers: 100, inspections: 1}
+    env: &balanced {meters: 200, attackers: 100, inspections: 1}
     budgets: [1]
     attack: beta
     learn:
@@ -51,7 +51,7 @@ stages:
   - <<: *evader
     name: evader_vs_chain
     base: chain
-    env: {fine: 0}
+    env: {meters: 200, fine: 0}
     learn: {attacker: {discount: 0.8, start: evader_vs_hardened}}
     algorithm: {name: ppo, batch: 4000, minibatch: 500, lr: 0.003, entropy: 0.005, replicas: 4}
     steps: 600_000

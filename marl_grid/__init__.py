@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from marl_grid.data.meters import read_meters
     from marl_grid.envs import parallel_env
     from marl_grid.envs.market.clearing import clear_auction
-    from marl_grid.experiment.commands import evaluate, run, train
+    from marl_grid.experiment.commands import evaluate, resume, run, train
     from marl_grid.experiment.detection import detect
     from marl_grid.policies.policy import load_policy
 
@@ -29,6 +29,7 @@ _HOMES = {
     "load_policy": "policies.policy",
     "parallel_env": "envs",
     "read_meters": "data.meters",
+    "resume": "experiment.commands",
     "run": "experiment.commands",
     "train": "experiment.commands",
 }
@@ -45,6 +46,7 @@ __all__ = [
     "load_policy",
     "parallel_env",
     "read_meters",
+    "resume",
     "run",
     "train",
 ]

@@ -26,6 +26,10 @@ Overrides = Annotated[
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A new or empty folder for the output.")
 ]
+Address = Annotated[
+    str | None,
+    typer.Option(metavar="ADDR", help="A Ray cluster: HOST:PORT or auto. By default, RAY_ADDRESS."),
+]
 Files = Annotated[
     list[str],
     typer.Argument(
@@ -55,24 +59,44 @@ def _one_message() -> Iterator[None]:
     except (InputError, TrainingError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Stopped.", file=sys.stderr)
+        raise typer.Exit(128 + getattr(stop, "number", 2)) from None
 
 
 @app.command()
-def run(config: ConfigName, overrides: Overrides = None, out: Out = None) -> None:
+def run(
+    config: ConfigName, overrides: Overrides = None, out: Out = None, address: Address = None
+) -> None:
     """Train, evaluate and write the report."""
     from marl_grid.experiment import commands
 
     with _one_message():
-        commands.run(config, overrides or [], out=out)
+        commands.run(config, overrides or [], out=out, address=address)
 
 
 @app.command()
-def train(config: ConfigName, overrides: Overrides = None, out: Out = None) -> None:
+def train(
+    config: ConfigName, overrides: Overrides = None, out: Out = None, address: Address = None
+) -> None:
     """Train only."""
     from marl_grid.experiment import commands
 
     with _one_message():
-        commands.train(config, overrides or [], out=out)
+        commands.train(config, overrides or [], out=out, address=address)
+
+
+@app.command()
+def resume(
+    run: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")],
+    overrides: Overrides = None,
+    address: Address = None,
+) -> None:
+    """Finish a run, or train it longer."""
+    from marl_grid.experiment import commands
+
+    with _one_message():
+        commands.resume(run, overrides or [], address=address)
 
 
 @app.command()
@@ -81,12 +105,13 @@ def evaluate(
         list[str], typer.Argument(metavar="DIR... [KEY=VALUE]...", help="Runs, then overrides.")
     ],
     out: Out = None,
+    address: Address = None,
 ) -> None:
     """Play saved attackers against saved defenses, within or across runs."""
     from marl_grid.experiment import commands
 
     with _one_message():
-        commands.evaluate(*_paths_and_settings(arguments), out=out)
+        commands.evaluate(*_paths_and_settings(arguments), out=out, address=address)
 
 
 @app.command()
@@ -111,6 +136,9 @@ def detect(
     stage: Annotated[
         str | None, typer.Option(metavar="NAME", help="By default, the run's last defense.")
     ] = None,
+    trial: Annotated[
+        int | None, typer.Option(metavar="N", help="Where the run has several trials.")
+    ] = None,
     feeders: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A table of each meter's feeder.")
     ] = None,
@@ -127,7 +155,9 @@ def detect(
     files, settings = _paths_and_settings(arguments)
     extra = {"feeders": feeders, "feeder_readings": feeder_readings, "labels": labels}
     with _one_message():
-        found = detection.detect(run, files, out=out, stage=stage, **extra, **_options(settings))
+        found = detection.detect(
+            run, files, out=out, stage=stage, trial=trial, **extra, **_options(settings)
+        )
     print(*found.notes, f"Ranking: {out}", sep="\n")
 
 
@@ -138,11 +168,11 @@ def show_config(config: ConfigName, overrides: Overrides = None) -> None:
 
     with _one_message():
         loaded = load_config(config, overrides or [])
-        from marl_grid.experiment.plan import Plan
+        from marl_grid.experiment.launch import Experiment
 
-        plan = Plan(loaded)
-    print(dump_config(plan.config), end="")
-    for warning in plan.simulation.warnings():
+        experiment = Experiment(loaded)
+    print(dump_config(experiment.config), end="")
+    for warning in experiment.warnings():
         print(f"Warning: {warning}", file=sys.stderr)
 
 

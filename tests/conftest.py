@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -41,6 +42,30 @@ def norway():
     if not path.exists():
         pytest.skip("the real charging records are not beside this checkout")
     return path
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """The installed command, left running. It finds `toys` as a user's own module."""
+    started = []
+
+    def start(*words):
+        started.append(
+            subprocess.Popen(
+                [Path(sys.executable).with_name("marl-grid"), *map(str, words)],
+                cwd=tmp_path,
+                env=os.environ | {"PYTHONPATH": str(ROOT / "tests")},
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
 
 
 @pytest.fixture

@@ -1,13 +1,16 @@
 """A small domain and some components, as a user would add them by import path."""
 
 import os
+import time
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 import torch
 import yaml
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from pettingzoo import ParallelEnv
 
 from marl_grid import Filter, Filtered, Perturbation
 from marl_grid.core.arrays import Ratio
@@ -77,6 +80,28 @@ class Broken(Filter):
         raise ZeroDivisionError(f"a bug in process {os.getpid()}")
 
 
+class Witness(Filter):
+    """Leaves a file for each Ray node that runs it."""
+
+    folder: str
+
+    def __call__(self, observations, state, draws):
+        import ray
+
+        if ray.is_initialized() and ray.get_runtime_context().get_actor_id():
+            Path(self.folder, ray.get_runtime_context().get_node_id()).touch()
+        return Filtered({})
+
+
+class Fussy(Filter):
+    limit: int = 0
+
+    def __call__(self, observations, state, draws):
+        if self.limit < 0:
+            raise ZeroDivisionError("a bug for negative limits")
+        return Filtered({})
+
+
 class Greedy(Perturbation):
     """Asks for far more than any budget allows."""
 
@@ -108,6 +133,14 @@ def write_config(folder, **config):
     return path
 
 
+def wait_for(condition, process, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
 def figure(table, **keys):
     """The one row of results.csv with these values."""
     rows = table.loc[(table[list(keys)] == list(keys.values())).all(axis=1)]
@@ -129,3 +162,36 @@ def write_readings(path, homes, days):
     )
     table.to_csv(path, index=False)
     return table
+
+
+class Relay(ParallelEnv):
+    """Say the sign of a cue. Actions count from -1. One runner has 2 turns, and the other 4."""
+
+    metadata = {"name": "relay"}
+    possible_agents = ["runner_0", "runner_1"]
+
+    def __init__(self, continuous=False, odd=None):
+        self.actions = Box(-1, 1, (1,)) if continuous else Discrete(3, start=-1)
+        self.odd = {"dict": Dict({"cue": Discrete(2)}), "wide": Box(-1, 1, (2,))}.get(odd)
+
+    def observation_space(self, agent):
+        return self.odd if self.odd and agent == "runner_1" else Box(-1, 1, (1,))
+
+    def action_space(self, agent):
+        return self.actions
+
+    def reset(self, seed=None, options=None):
+        self.rng, self.turn, self.agents = np.random.default_rng(seed), 0, self.possible_agents
+        return self._cues(), {}
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        assert all(self.actions.contains(action) for action in actions.values())
+        rewards = {a: float(np.sum(actions[a] * np.sign(self.cues[a]))) for a in actions}
+        self.turn += 1
+        self.agents = self.possible_agents[self.turn // 2 :]
+        return self._cues(), rewards, {a: a not in self.agents for a in actions}, {}, {}
+
+    def _cues(self):
+        self.cues = {a: self.rng.choice(np.float32([-0.5, 0.5]), 1) for a in self.agents}
+        return self.cues

@@ -26,7 +26,8 @@ def group(prefix: str, arrays: Arrays) -> Arrays:
 class Ratio(NamedTuple):
     """A metric as two sums per episode, so that a price is weighted by its volume.
 
-    Its value over many episodes is `total.sum() / weight.sum()`.
+    Its value over many episodes is `total.sum() / weight.sum()`. In an evaluation both have a
+    first axis for the training seed.
     """
 
     total: Floats
@@ -34,11 +35,14 @@ class Ratio(NamedTuple):
 
     @classmethod
     def per_episode(cls, total: Floats) -> "Ratio":
-        return cls(total, np.ones(len(total)))
+        return cls(total, np.ones(total.shape))
 
     def mean(self) -> float:
         weight = self.weight.sum()
         return float(self.total.sum() / weight) if weight else float("nan")
+
+    def by_seed(self) -> Floats:
+        return np.array([Ratio(*pair).mean() for pair in zip(*self, strict=True)])
 
 
 Key = tuple[str, str]  # (role, metric). Figures of the whole system have the role "all".

@@ -29,11 +29,16 @@ class Episodes:
     numbers: Ints
     budgets: Sequence[float] = (0.0,)  # each world draws one of these
     replicas: int = 1  # this many episodes in a row share a world, but not their players' noise
+    picks: Ints | None = None  # each episode's place in `budgets`, if that isn't drawn
 
     def batches(self, simulation: Simulation) -> Iterator["Episodes"]:
         size = max(1, BATCH_AGENTS // (simulation.footprint * self.replicas)) * self.replicas
         for start in range(0, len(self.numbers), size):
-            yield replace(self, numbers=self.numbers[start : start + size])
+            yield self.part(slice(start, start + size))
+
+    def part(self, chosen: slice | Bools) -> "Episodes":
+        picks = None if self.picks is None else self.picks[chosen]
+        return replace(self, numbers=self.numbers[chosen], picks=picks)
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,9 @@ class Rollout:
         key = derive(episodes.seed, episodes.split)
         self.draws = Draws(key, episodes.numbers)
         self._world = Draws(key, episodes.numbers // episodes.replicas).stream("world")
-        picks = self._world.stream("budget").integers(len(episodes.budgets))
+        picks = episodes.picks
+        if picks is None:
+            picks = self._world.stream("budget").integers(len(episodes.budgets))
         budget = np.asarray(episodes.budgets, dtype=float)[picks]
         self.step = 0
         self.state = self.simulation.reset(self._world.stream("reset"), budget, episodes.split)
@@ -72,7 +79,7 @@ class Rollout:
 
     @property
     def done(self) -> bool:
-        return self.step >= self.simulation.horizon
+        return self.step >= self.simulation.horizon or self.simulation.over(self.state)
 
     def acting(self, role: str) -> Bools:
         return self.observations[f"{role}.acts"]
@@ -152,7 +159,7 @@ def rollouts(matches: Sequence[Match], episodes: Episodes) -> Iterator[Rollout]:
     """Any number of episodes in batches. The worlds go to the matches in turn."""
     turn = episodes.numbers // episodes.replicas % len(matches)
     for place, match in enumerate(matches):
-        share = replace(episodes, numbers=episodes.numbers[turn == place])
+        share = episodes.part(turn == place)
         yield from (Rollout(match, batch) for batch in share.batches(match.simulation))
 
 

@@ -25,6 +25,7 @@ class Surface:
     limits: Callable[[Arrays], tuple[Floats, Floats]]  # state -> lowest and highest setting
     wanted: int | None = None  # the action that the attacker wants, or else any but the best
     script: str | None = None  # plays the attacker's role meanwhile
+    real: bool = True  # whether an attacker could control it. Others count in no worst case.
     # Where the levers are real reports with consequences, this writes them into the state.
     commit: Callable[[Arrays, Floats], None] | None = None
 

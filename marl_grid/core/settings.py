@@ -68,6 +68,7 @@ class Component(Settings):
 S = TypeVar("S", bound=Settings)
 C = TypeVar("C", bound=Component)
 T = TypeVar("T")
+_imported: set[str] = set()
 
 
 def parse(kind: type[S], given: object, where: str = "") -> S:
@@ -88,6 +89,27 @@ def parse(kind: type[S], given: object, where: str = "") -> S:
         raise InputError(f"{key}: {message}" if key else message) from None
 
 
+def import_path(name: str, where: str) -> Any:
+    # An installed command, unlike `python`, doesn't look in the working folder.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        found = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{where}: can't import '{name}': {error}") from None
+    _imported.add(name.partition(":")[0].partition(".")[0])
+    return found
+
+
+def user_modules() -> list[str]:
+    """The files and folders behind import paths that aren't installed, for workers to get."""
+    modules = [
+        sys.modules[name] for name in sorted(_imported - {"marl_grid"}) if name in sys.modules
+    ]
+    paths = [Path(next(iter(getattr(m, "__path__", [m.__file__])))) for m in modules]
+    return [str(path) for path in paths if not {"site-packages", "dist-packages"} & set(path.parts)]
+
+
 def find(name: object, bases: tuple[type[T], ...], known: Mapping[str, str], where: str) -> type[T]:
     """The class behind a built-in name, or behind an import path such as `my_file:MyFilter`."""
     if not isinstance(name, str):
@@ -97,13 +119,7 @@ def find(name: object, bases: tuple[type[T], ...], known: Mapping[str, str], whe
             f"{where}: unknown name '{name}'. {suggest(name, known)} "
             "Your own class is written module:Class."
         )
-    # An installed command, unlike `python`, doesn't look in the working folder.
-    if name not in known and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        found = resolve_name(known.get(name, name))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{where}: can't import '{name}': {error}") from None
+    found = resolve_name(known[name]) if name in known else import_path(name, where)
     if not (isinstance(found, type) and issubclass(found, bases)):
         kinds = " or ".join(base.__name__ for base in bases)
         raise InputError(f"{where}: '{name}' is not a subclass of {kinds}")

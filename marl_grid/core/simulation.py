@@ -110,6 +110,8 @@ class Simulation(ABC):
     players_defend: ClassVar[bool] = False
     # Observations that the rules themselves act on. `step` finds them, filtered, among `actions`.
     acts_on: ClassVar[tuple[str, ...]] = ()
+    drawn: ClassVar[tuple[str, ...]] = ()  # the state that `draw_episode` needs; by default, all
+    drawn_steps: ClassVar[int] = 1000
     columns: ClassVar[tuple[Key, ...]] = ()  # the metrics that the report's tables add
 
     settings: Any
@@ -120,6 +122,7 @@ class Simulation(ABC):
     attacker: str | None  # the adversary's role
     victim: str
     headline: Key  # the metric by which learned and scripted defenders are compared
+    headline_sign = 1  # -1 where less of it is better
     budget_meaning: str
     provenance: str  # where the data comes from, and what is synthetic
 
@@ -153,6 +156,10 @@ class Simulation(ABC):
     @abstractmethod
     def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
         """Draw one episode for the report, from its states under each named attack."""
+
+    def over(self, state: Arrays) -> bool:
+        """Whether all these episodes have ended before the horizon."""
+        return False
 
     def charts(self, results: "Figures") -> list["Chart"]:
         """The domain's own charts, from the figures of each defense and attack."""

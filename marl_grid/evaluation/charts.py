@@ -98,8 +98,9 @@ def learning_curves(progress: pd.DataFrame, simulation: Simulation) -> Figure:
         attacks = losses is not None and losses.notna().any()
         role, metric = simulation.stake.metric if attacks else simulation.headline
         if (tag := f"validation/{role}/{metric}") in rows:
-            curve = rows.set_index("agent_steps")[tag].dropna()
-            axes.plot(curve, color="C3" if attacks else "C0", marker=".")
+            for _, trial in rows.groupby("trial"):
+                curve = trial.set_index("agent_steps")[tag].dropna()
+                axes.plot(curve, color="C3" if attacks else "C0", marker=".")
         axes.set(title=stage, xlabel="agent steps", ylabel=f"{role} {metric}".removeprefix("all "))
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -108,7 +109,11 @@ def learning_curves(progress: pd.DataFrame, simulation: Simulation) -> Figure:
 
 def critic_curves(progress: pd.DataFrame) -> Figure | None:
     curves = [
-        (stage, tag.removesuffix("/critic"), rows.set_index("agent_steps"))
+        (
+            stage,
+            tag.removesuffix("/critic"),
+            rows[rows.trial == rows.trial.min()].set_index("agent_steps"),
+        )
         for tag in progress.filter(like="/critic")
         for stage, rows in progress.dropna(subset=tag).groupby("stage", sort=False)
     ]

@@ -12,7 +12,7 @@ from marl_grid.policies.catalog import default_script
 from marl_grid.policies.lineup import Attack, Lineup
 from marl_grid.policies.storage import fingerprint
 
-NONE = "none"
+NONE, WORST = "none", "worst"
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Contest:
     defenses: dict[str, Lineup] = field(default_factory=dict)
     attacks: dict[str, Entrant] = field(default_factory=dict)
     baselines: dict[str, Lineup] = field(default_factory=dict)  # scripted defenders
+    stages: dict[str, str] = field(default_factory=dict)  # the first that has each defense
 
     def enter(self, stages: dict[str, Lineup]) -> None:
         """Add each distinct defense under its first stage's name, and each learned attacker.
@@ -58,7 +59,7 @@ class Contest:
                 substitutes[key] = model
             if key not in names and key not in substitutes:
                 names[key] = stage if self._guarded(defense) or NONE in self.defenses else NONE
-                self.defenses[names[key]] = defense
+                self.defenses[names[key]], self.stages[names[key]] = defense, stage
             if attacker in lineup.learned:
                 seat = lineup.players[attacker]
                 self.attacks[stage] = Entrant(seat, names.get(key), substitutes.get(key))
@@ -67,6 +68,24 @@ class Contest:
         simulation = self.simulation
         idle = (seat == default_script(simulation, role) for role, seat in defense.players.items())
         return bool(defense.filters) or (simulation.players_defend and not all(idle))
+
+    def match(self, attack: str, defense: str) -> Match:
+        lineup = (self.defenses | self.baselines)[defense]
+        if attack == NONE:
+            return lineup.match(self.simulation)
+        return self.attacks[attack].match(lineup, self.simulation)
+
+    def meets(self, attack: str, defense: str) -> bool:
+        return self.defenses[defense].exposed_to(self.simulation, self.attacks[attack].attack)
+
+    def real(self) -> list[str]:
+        """All attacks but those on a surface that no attacker controls."""
+        surfaces = self.simulation.surfaces
+        return [
+            name
+            for name, (entrant) in self.attacks.items()
+            if not isinstance(entrant.attack, Perturbation) or surfaces[entrant.attack.surface].real
+        ]
 
     def adapted(self, defense: str) -> list[str]:
         return [name for name, entrant in self.attacks.items() if entrant.adapted_to == defense]

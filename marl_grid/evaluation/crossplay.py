@@ -1,18 +1,20 @@
 """Every attack at every budget against every defense, on the same episodes."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from marl_grid.core.arrays import Arrays, Floats, Key, Metrics
-from marl_grid.core.chain import Episodes, Match, Rollout, play
+from marl_grid.core.arrays import Arrays, Floats, Key, Metrics, Ratio
+from marl_grid.core.chain import Episodes, Rollout, play
 from marl_grid.core.simulation import Figures, Outcome
-from marl_grid.evaluation.contest import NONE, Contest
-from marl_grid.evaluation.statistics import Estimate, estimate, mean, percent
+from marl_grid.evaluation.contest import NONE, WORST, Contest
+from marl_grid.evaluation.statistics import Estimate, estimate, improvement, mean, share, stacked
 
 
 class Cell(NamedTuple):
@@ -21,46 +23,61 @@ class Cell(NamedTuple):
     defense: str
 
 
+class _Game(NamedTuple):
+    """Budgets are played together, since a step costs much the same for few episodes as many."""
+
+    attack: str
+    defense: str
+    budgets: tuple[float, ...]
+    episodes: Episodes
+
+
 class Crossplay:
+    """There is a contest for each training seed. Arrays are (seeds, episodes)."""
+
     def __init__(
-        self, contest: Contest, budgets: Sequence[float], episodes: int, seed: int
+        self, contests: Sequence[Contest], budgets: Sequence[float], episodes: int, seed: int
     ) -> None:
-        self.contest, self.simulation, self.budgets = contest, contest.simulation, sorted(budgets)
+        self.contests, self.contest, self.budgets = contests, contests[0], sorted(budgets)
+        self.simulation = self.contest.simulation
         self.episodes = Episodes(seed, "test", np.arange(episodes))
         self.figures: dict[Cell, dict[Key, Estimate]] = {}
-        self.utility: dict[Cell, Floats] = {}  # what is at stake, episode by episode
+        self.utility: dict[Cell, Floats] = {}  # what is at stake
+        self.worst_attack: dict[str, str] = {}  # by defense, for most seeds
+        self._seed_figures: dict[tuple[Cell, Key], list[Estimate]] = {}
+        self._trial_utility: dict[Cell, Floats] = {}  # a seed's mean, on validation episodes
 
-    def run(self, report: Callable[[int, int], None]) -> None:
-        """Play all the cells. `report` gets how many are done, and of how many."""
-        contest, simulation = self.contest, self.simulation
-        lineups = contest.defenses | contest.baselines
-        cells = [Cell(NONE, 0.0, name) for name in lineups] + [
-            Cell(attack, budget, defense)
-            for defense, attack, budget in product(contest.defenses, contest.attacks, self.budgets)
-            if lineups[defense].exposed_to(simulation, contest.attacks[attack].attack)
-        ]
+    def run(
+        self,
+        report: Callable[[int, int], None],
+        spread: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]] = map,
+    ) -> None:
+        """Play all the cells. `report` gets how many games are done, and of how many."""
+        games, seeds = self._games(), range(len(self.contests))
+        played = iter(spread(partial(_play, self.contests), product(games, seeds)))
         calm: dict[str, Metrics] = {}
-        for done, cell in enumerate(cells, start=1):
-            metrics = play(self._match(cell), replace(self.episodes, budgets=[cell.budget]))
-            self.figures[cell] = {key: estimate(ratio) for key, ratio in metrics.items()}
-            self.utility[cell] = metrics[simulation.stake.metric].total
-            if cell.attack == NONE:
-                calm[cell.defense] = metrics
-            else:
-                self.figures[cell] |= _fall("damage", calm[cell.defense], metrics)
-                fall, victim = self.calm(cell.defense) - self.utility[cell], simulation.victim
-                self.figures[cell][victim, "damage"] = mean(fall)
-                self.figures[cell][victim, "damage_percent"] = percent(
-                    fall, self.calm(cell.defense)
-                )
-            report(done, len(cells))
-        for defense in contest.defenses:
+        for done, game in enumerate(games, start=1):
+            by_seed = [next(played) for _ in seeds]
+            for budget, *parts in zip(game.budgets, *by_seed, strict=True):
+                metrics = {key: stacked([part[key] for part in parts]) for key in parts[0]}
+                cell = Cell(game.attack, budget, game.defense)
+                utility = metrics[self.simulation.stake.metric].total
+                if game.episodes.split == "validation":
+                    self._trial_utility[cell] = utility.mean(axis=1)
+                    continue
+                self.utility[cell] = utility
+                self._record(cell, metrics)
+                if cell.attack == NONE:
+                    calm[cell.defense] = metrics
+                else:
+                    self._record(cell, _fall("damage", calm[cell.defense], metrics))
+                    self._record_damage(cell)
+            report(done, len(games))
+        for defense in self.contest.defenses:
             self._compare_defense(defense, calm)
-            for attack, budget in product(contest.adapted(defense), self.budgets):
-                cell = Cell(attack, budget, defense)
-                if control := self.best_control(cell):
-                    lead = percent(self.utility[control] - self.utility[cell], self.calm(defense))
-                    self.figures[cell][simulation.victim, "lead_percent"] = lead
+            self._compare_attackers(defense)
+            self._find_worst(defense)
+        self._compare_worst()
 
     def calm(self, defense: str) -> Floats:
         return self.utility[Cell(NONE, 0.0, defense)]
@@ -69,9 +86,11 @@ class Crossplay:
         return self.figures[cell][self.simulation.victim, "damage_percent"]
 
     def worst(self, attacks: Sequence[str], budget: float, defense: str) -> Cell | None:
-        """The cell in which the victim does worst, among those of these attacks."""
+        """The cell in which the victim does worst. At the largest budget it is chosen on other
+        episodes than measure it, or the luckiest of many attacks would look the strongest."""
         cells = [cell for name in attacks if (cell := Cell(name, budget, defense)) in self.utility]
-        return min(cells, key=lambda cell: self.utility[cell].sum(), default=None)
+        chosen_on = self._trial_utility if set(cells) <= set(self._trial_utility) else self.utility
+        return min(cells, key=lambda cell: chosen_on[cell].sum(), default=None)
 
     def best_control(self, cell: Cell) -> Cell | None:
         """The most harmful untrained attack that has no means beyond this learned one's."""
@@ -80,60 +99,137 @@ class Crossplay:
         return self.worst(controls, cell.budget, cell.defense)
 
     def states(self, cell: Cell) -> list[Arrays]:
-        """The first episode of a cell: its state after each step."""
+        """The first seed's first episode of a cell: its state after each step."""
         first = replace(self.episodes, numbers=self.episodes.numbers[:1], budgets=[cell.budget])
-        rollout, states = Rollout(self._match(cell), first), []
-        while not rollout.done:
+        rollout = Rollout(self.contest.match(cell.attack, cell.defense), first)
+        states: list[Arrays] = []
+        while not rollout.done and len(states) < self.simulation.drawn_steps:
             rollout.play_step()
-            states.append({name: array.copy() for name, array in rollout.state.items()})
+            names = set(self.simulation.drawn or rollout.state)
+            states.append(
+                {name: rollout.state[name].copy() for name in names & rollout.state.keys()}
+            )
         return states
 
     def outcomes(self) -> Figures:
         """The cells at the largest budget, as a domain's charts get them."""
         found: dict[str, dict[str, Outcome]] = {}
         for (attack, budget, defense), figures in self.figures.items():
-            if attack == NONE or budget == self.budgets[-1]:
+            if attack == NONE or (budget == self.budgets[-1] and attack != WORST):
                 values = {key: figure.value for key, figure in figures.items()}
                 adapted = attack in self.contest.adapted(defense)
                 found.setdefault(defense, {})[attack] = Outcome(values, adapted)
         return found
 
-    def table(self, seed: int) -> pd.DataFrame:
-        """The rows of results.csv. `seed` is the training seed."""
-        rows = [
-            (0, seed, *cell, *key, *figure, cell.attack in self.contest.adapted(cell.defense))
-            for cell, figures in self.figures.items()
-            for key, figure in figures.items()
-            if not np.isnan(figure.value)
-        ]
+    def table(self, trials: Sequence[tuple[int, int]]) -> pd.DataFrame:
+        """The rows of results.csv, given each seed's trial and seed. Pooled rows have neither."""
+        rows: list[tuple[Any, ...]] = []
+        for cell, figures in self.figures.items():
+            adapted = cell.attack in self.contest.adapted(cell.defense)
+            for key, pooled in figures.items():
+                own = zip(trials, self._seed_figures.get((cell, key), ()), strict=False)
+                labelled = [((None, None) if len(trials) > 1 else trials[0], pooled), *own]
+                rows += [
+                    (*label, *cell, *key, *figure, adapted)
+                    for label, figure in labelled
+                    if not np.isnan(figure.value)
+                ]
         columns = ["trial", "seed", *Cell._fields, "role", "metric", *Estimate._fields, "adapted"]
-        return pd.DataFrame(rows, columns=columns)
+        table = pd.DataFrame(rows, columns=columns)
+        return table.astype({"trial": "Int64", "seed": "Int64"}) if len(trials) > 1 else table
 
-    def _match(self, cell: Cell) -> Match:
-        lineup = (self.contest.defenses | self.contest.baselines)[cell.defense]
-        if cell.attack == NONE:
-            return lineup.match(self.simulation)
-        return self.contest.attacks[cell.attack].match(lineup, self.simulation)
+    def _games(self) -> list[_Game]:
+        contest, test = self.contest, self.episodes
+        trial = replace(test, split="validation", numbers=test.numbers[: len(test.numbers) // 2])
+        # Budget 0 goes alone, so that it meets exactly the arithmetic of no attack.
+        groups = [tuple(b for b in self.budgets if bool(b) == some) for some in (False, True)]
+        games = [_Game(NONE, name, (0.0,), test) for name in contest.defenses | contest.baselines]
+        for defense, attack in product(contest.defenses, contest.attacks):
+            if contest.meets(attack, defense):
+                games += [_Game(attack, defense, budgets, test) for budgets in groups if budgets]
+                if len(contest.attacks) > 1:
+                    games.append(_Game(attack, defense, (self.budgets[-1],), trial))
+        return games
+
+    def _record(self, cell: Cell, metrics: Metrics) -> None:
+        for key, ratio in metrics.items():
+            self.figures.setdefault(cell, {})[key] = estimate(ratio)
+            if len(self.contests) > 1:
+                pairs = zip(*ratio, strict=True)
+                self._seed_figures[cell, key] = [estimate(Ratio(*pair)) for pair in pairs]
+
+    def _record_damage(self, cell: Cell) -> None:
+        calm, victim = self.calm(cell.defense), self.simulation.victim
+        fall = calm - self.utility[cell]
+        damage = {"damage": Ratio.per_episode(fall), "damage_percent": share(fall, calm)}
+        self._record(cell, {(victim, name): ratio for name, ratio in damage.items()})
 
     def _compare_defense(self, defense: str, calm: dict[str, Metrics]) -> None:
-        figures = self.figures[Cell(NONE, 0.0, defense)]
+        cell = Cell(NONE, 0.0, defense)
         if defense != NONE and NONE in calm:
-            figures |= _fall("defense_cost", calm[NONE], calm[defense])
+            self._record(cell, _fall("defense_cost", calm[NONE], calm[defense]))
         role, metric = key = self.simulation.headline
         for baseline in self.contest.baselines:
             own, scripted = calm[defense][key].total, calm[baseline][key].total
             # A share of something that is negative or lost in noise would mean nothing.
             if (whole := mean(scripted)).low > 0.75 * whole.high > 0:
                 name = f"{metric}_percent_of_{baseline.removeprefix('script:')}"
-                figures[role, name] = percent(own, scripted)
+                self._record(cell, {(role, name): share(own, scripted)})
+
+    def _compare_attackers(self, defense: str) -> None:
+        for attack, budget in product(self.contest.adapted(defense), self.budgets):
+            cell = Cell(attack, budget, defense)
+            if control := self.best_control(cell):
+                lead = share(self.utility[control] - self.utility[cell], self.calm(defense))
+                self._record(cell, {(self.simulation.victim, "lead_percent"): lead})
+
+    def _find_worst(self, defense: str) -> None:
+        """Each seed's own worst attack, since one seed's attacker may have failed to learn."""
+        budget = self.budgets[-1]
+        cells = [
+            c for name in self.contest.real() if (c := Cell(name, budget, defense)) in self.utility
+        ]
+        if not cells:
+            return
+        chosen = [
+            min(cells, key=lambda cell: self._trial_utility[cell][seed]) if cells[1:] else cells[0]
+            for seed in range(len(self.contests))
+        ]
+        worst = Cell(WORST, budget, defense)
+        self.utility[worst] = np.stack([self.utility[c][seed] for seed, c in enumerate(chosen)])
+        self.worst_attack[defense] = Counter(chosen).most_common(1)[0][0].attack
+        self._record_damage(worst)
+
+    def _compare_worst(self) -> None:
+        bare = self.utility.get(Cell(WORST, self.budgets[-1], NONE))
+        if bare is None or len(self.contests) == 1:
+            return
+        for defense in self.worst_attack.keys() - {NONE}:
+            cell = Cell(WORST, self.budgets[-1], defense)
+            chance = improvement(self.utility[cell].mean(axis=1), bare.mean(axis=1))
+            key = self.simulation.victim, "probability_of_improvement"
+            self.figures[cell][key] = Estimate(chance, np.nan, np.nan)
 
 
-def _fall(name: str, before: Metrics, after: Metrics) -> dict[Key, Estimate]:
+def _play(contests: Sequence[Contest], task: tuple[_Game, int]) -> list[Metrics]:
+    """One seed's metrics at each of the game's budgets."""
+    (attack, defense, budgets, episodes), seed = task
+    picks = np.arange(len(budgets)).repeat(len(episodes.numbers))
+    numbers = np.tile(episodes.numbers, len(budgets))
+    episodes = replace(episodes, numbers=numbers, budgets=budgets, picks=picks)
+    metrics = play(contests[seed].match(attack, defense), episodes)
+    return [
+        {key: Ratio(*(part[picks == place] for part in ratio)) for key, ratio in metrics.items()}
+        for place in range(len(budgets))
+    ]
+
+
+def _fall(name: str, before: Metrics, after: Metrics) -> Metrics:
     """How much each role's utility fell, episode by episode."""
     figures = {}
     for (role, metric), ratio in before.items():
         if metric == "utility":
             fall = ratio.total - after[role, metric].total
-            figures[role, name] = mean(fall)
-            figures[role, f"{name}_percent"] = percent(fall, ratio.total)
+            figures[role, name] = Ratio.per_episode(fall)
+            figures[role, f"{name}_percent"] = share(fall, ratio.total)
     return figures

@@ -4,7 +4,7 @@ from math import isnan
 from typing import NamedTuple
 
 from marl_grid.core.arrays import CURVE
-from marl_grid.evaluation.contest import NONE
+from marl_grid.evaluation.contest import NONE, WORST
 from marl_grid.evaluation.crossplay import Cell, Crossplay
 from marl_grid.evaluation.statistics import Estimate, percent
 
@@ -26,24 +26,26 @@ def findings(results: Crossplay) -> list[str]:
     found += [_verdict(results, name) for name in defenses if contest.adapted(name)]
     if untested := [name for name in defenses if not contest.adapted(name)]:
         found.append(f"{', '.join(untested)}: Untested: {UNTESTED}.")
-    return found + _outdone(results)
+    return [*found, *_outdone(results), _seeds(results)]
+
+
+def _seeds(results: Crossplay) -> str:
+    if (count := len(results.contests)) == 1:
+        return "This is one training seed: the intervals leave out the differences between seeds."
+    return f"Figures are interquartile means of {count} training seeds, which the intervals cover."
 
 
 def defense_table(results: Crossplay) -> Table:
     contest, victim, budget = results.contest, results.simulation.victim, results.budgets[-1]
-    # Attacks on a surface that no attacker controls are in the heat map, but rank nothing.
-    attacker = results.simulation.attacker
-    menus = results.simulation.roles[attacker].menus if attacker else {}
-    real = [name for name, entrant in contest.attacks.items() if entrant.means in (None, *menus)]
     rows = []
     for defense in contest.defenses:
         calm = results.figures[Cell(NONE, 0.0, defense)]
-        worst = results.worst(real, budget, defense)
+        worst = results.worst_attack.get(defense)
         rows.append(
             [
                 defense,
-                worst.attack if worst else "–",
-                results.damage(worst).show() if worst else "–",
+                worst or "–",
+                results.damage(Cell(WORST, budget, defense)).show() if worst else "–",
                 _show(calm.get((victim, "defense_cost_percent"))),
                 _show(calm.get((victim, "false_alarms")), scale=100),
                 "yes" if contest.adapted(defense) else "NO",
@@ -88,6 +90,7 @@ def attack_table(results: Crossplay, defense: str) -> Table:
         cell.attack + " (adapted)" * (cell.attack in adapted): cell
         for cell in results.figures
         if cell.defense == defense and (cell.budget == budget or cell.attack == NONE)
+        if cell.attack != WORST
     }
     return _figures_table(results, f"Defense {defense}, at budget {budget:g}", "Attack", cells)
 
@@ -118,14 +121,20 @@ def _show(figure: Estimate | None, digits: int = 1, scale: float = 1) -> str:
 
 
 def _against_scripts(results: Crossplay) -> list[str]:
-    figures = results.figures.get(Cell(NONE, 0.0, NONE), {})
-    shares = [
-        f"{figure.show(unit='%')} of that of {metric.partition('_percent_of_')[2]} players"
-        for (_, metric), figure in figures.items()
-        if "_percent_of_" in metric
-    ]
-    headline = results.simulation.headline[1]
-    return [f"When nobody attacks, {headline} is {', and '.join(shares)}."] if shares else []
+    found, contest = [], results.contest
+    for name, lineup in contest.defenses.items():
+        shares = [
+            f"{figure.show(unit='%')} of {metric.partition('_percent_of_')[2]}'s"
+            for (_, metric), figure in results.figures[Cell(NONE, 0.0, name)].items()
+            if "_percent_of_" in metric
+        ]
+        if shares and not lineup.filters:
+            headline, stage = results.simulation.headline[1], contest.stages[name]
+            found.append(
+                f"When nobody attacks, {headline} with {stage} is {', '.join(shares)}."
+                + " The tables call it none, for no defense." * (name == NONE)
+            )
+    return found
 
 
 def _harm(results: Crossplay, defense: str) -> list[str]:
@@ -149,6 +158,12 @@ def _harm(results: Crossplay, defense: str) -> list[str]:
             text += (
                 f" It is {verdict} the best untrained attack with the same means, "
                 f"{control.attack}, which {verb} {results.damage(control).show(unit='%')}."
+            )
+        rival = results.worst(results.contest.rivals(attack), budget, defense)
+        if rival and rival != control and results.damage(rival).low > results.damage(cell).high:
+            text += (
+                f" {rival.attack}, trained elsewhere with the same means, does more: it {verb} "
+                f"{results.damage(rival).show(unit='%')}."
             )
         found.append(text)
     if not found and (worst := results.worst(list(results.contest.attacks), budget, defense)):

@@ -31,7 +31,11 @@ _STYLE = {
 
 
 def render_report(
-    results: Crossplay, title: str, progress: pd.DataFrame, notes: Sequence[str]
+    results: Crossplay,
+    title: str,
+    progress: pd.DataFrame,
+    notes: Sequence[str],
+    tables: Sequence[findings.Table],
 ) -> str:
     _import_matplotlib()
     from matplotlib import style
@@ -62,7 +66,7 @@ def render_report(
         defenses=findings.defense_table(results),
         calm=findings.calm_table(results),
         attacks=[findings.attack_table(results, name) for name in contest.defenses if attacked],
-        comparisons=findings.comparison_tables(results),
+        comparisons=[*tables, *findings.comparison_tables(results)],
         pictures=pictures,
         charts=own,
     )

@@ -1,6 +1,5 @@
 """The part of a config that evaluation needs, turned into objects."""
 
-import os
 from collections.abc import Mapping
 
 from marl_grid.core.errors import InputError, suggest
@@ -22,10 +21,6 @@ class Arena:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        for key, wanted in (("workers", config.workers), ("threads", config.threads)):
-            if wanted > (cpus or 1):
-                raise InputError(f"{key}: {wanted} is more than the {cpus} CPUs available")
         self.simulation = simulation = make_simulation(config.env)
         config.env = {"name": config.env["name"], **simulation.settings.model_dump(mode="json")}
         config.budgets = config.budgets or list(simulation.budgets)
@@ -52,7 +47,9 @@ class Arena:
         return contest
 
     def entrant(self, name: str, stages: Mapping[str, Lineup]) -> Entrant:
-        """One of the untrained attacks, with the substitute that it names."""
+        """A stage's attacker, or an untrained attack with the substitute that it names."""
+        if name in stages:
+            return Entrant(stages[name].players[str(self.simulation.attacker)])
         attack = self.attacks[name]
         if not (isinstance(attack, Perturbation) and attack.substitute):
             return Entrant(attack)

@@ -1,35 +1,27 @@
-"""Train, run and evaluate: what the command line and Python both call."""
+"""Train, run, resume and evaluate: what the command line and Python both call."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import errno
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-import pandas as pd
-
-from marl_grid.core.errors import InputError
-from marl_grid.core.settings import user_path
-from marl_grid.evaluation.crossplay import Crossplay
-from marl_grid.evaluation.findings import defense_table, findings
-from marl_grid.evaluation.report import render_report
-from marl_grid.experiment.arena import Arena
+from marl_grid.core.errors import InputError, TrainingError
+from marl_grid.core.files import write_whole
 from marl_grid.experiment.display import Display
+from marl_grid.experiment.folder import Record, empty_folder, existing_run, locked
+from marl_grid.experiment.interrupts import Stop
+from marl_grid.experiment.judging import Jury, Result
+from marl_grid.experiment.launch import Experiment
 from marl_grid.experiment.loading import CONFIG, dump_config, load_config
-from marl_grid.experiment.plan import Plan
-from marl_grid.experiment.saved_runs import SavedRuns
-from marl_grid.experiment.stages import run_stages
-from marl_grid.networks.architectures import torch_threads
+from marl_grid.experiment.resources import Map, check_machine, cluster_address, workplace
+from marl_grid.experiment.resuming import check_changes, set_aside
 
 Location = str | Path
-_EVALUATION_KEYS = ("env", "budgets", "attacks", "evaluation", "threads")
-
-
-@dataclass(frozen=True)
-class Result:
-    folder: Path
-    table: pd.DataFrame  # the rows of results.csv
-    findings: list[str]
+_EVALUATION_KEYS = ("env", "budgets", "attacks", "evaluation", "threads", "workers")
+_DISK_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
 
 
 def train(
@@ -37,10 +29,11 @@ def train(
     overrides: Sequence[str] = (),
     *,
     out: Location | None = None,
+    address: str | None = None,
     quiet: bool = False,
 ) -> Path:
     """Run the stages of a YAML file or preset, and return the run's folder."""
-    return _train(config, overrides, out, quiet)[1]
+    return _begin(config, overrides, out, address, Display(quiet), evaluates=False)[0]
 
 
 def run(
@@ -48,12 +41,36 @@ def run(
     overrides: Sequence[str] = (),
     *,
     out: Location | None = None,
+    address: str | None = None,
     quiet: bool = False,
 ) -> Result:
     """Train, evaluate and write the report."""
-    plan, folder = _train(config, overrides, out, quiet)
-    # From the disk, so that the results are those of the policies that users will load.
-    return _evaluate(plan, SavedRuns([folder], plan), folder, quiet)
+    _, result = _begin(config, overrides, out, address, Display(quiet), evaluates=True)
+    assert result
+    return result
+
+
+def resume(
+    run: Location,
+    overrides: Sequence[str] = (),
+    *,
+    address: str | None = None,
+    quiet: bool = False,
+) -> Result | None:
+    """Finish or extend a run. There is a result unless `train` began it."""
+    folder, display = existing_run(run), Display(quiet)
+    with locked(folder):
+        old, then = load_config(folder / CONFIG), Record.read(folder)
+        experiment = Experiment(load_config(folder / CONFIG, overrides), folder)
+        now = experiment.record(then.evaluates)
+        display.warn(*check_changes(old, experiment.config, then, now))
+        with _workplace(experiment, address) as spread:
+            if aside := set_aside(folder, old, experiment.config):
+                display.warn(f"What the longer stages outdate is kept in {aside}.")
+            then._replace(data=then.data | now.data).write(folder)
+            write_whole(folder / CONFIG, dump_config(experiment.config))
+            experiment.check_cluster(folder, display.warn)
+            return _finish(experiment, folder, display, spread, then.evaluates)
 
 
 def evaluate(
@@ -61,80 +78,92 @@ def evaluate(
     overrides: Sequence[str] = (),
     *,
     out: Location | None = None,
+    address: str | None = None,
     quiet: bool = False,
 ) -> Result:
     """Play the saved attackers of these runs against their saved defenses.
 
     The first run's config, with the overrides, gives the environment and the untrained attacks.
     """
-    folders = [user_path(f) for f in ([runs] if isinstance(runs, str | Path) else runs)]
+    folders = [existing_run(f) for f in ([runs] if isinstance(runs, str | Path) else runs)]
     if not folders:
         raise InputError("name at least one run's folder")
-    for folder in folders:
-        if not (folder / CONFIG).is_file():
-            raise InputError(f"{folder}: is not a run's folder: it has no {CONFIG}")
-    config = load_config(folders[0] / CONFIG, overrides)
-    for override in overrides:
-        key = override.partition("=")[0]
+    if isinstance(overrides, str):
+        raise InputError(f"overrides should be a list, such as [{overrides!r}]")
+    # The machine that trained may have had more CPUs.
+    config = load_config(folders[0] / CONFIG, ["workers=0", "learners=0", "gpus=0", *overrides])
+    keys = [override.partition("=")[0] for override in overrides]
+    for key in keys:
         if key.partition(".")[0] not in _EVALUATION_KEYS:
             raise InputError(f"{key}: evaluation can change only {', '.join(_EVALUATION_KEYS)}")
-    config.workers = 0  # the machine that trained may have had more CPUs
-    arena = Arena(config)
-    saved = SavedRuns(folders, arena)
-    if out is None and len(folders) == 1 and not overrides:
-        return _evaluate(arena, saved, folders[0], quiet)
-    # The run's own results stay as they are.
-    numbered = (folders[0] / "evaluations" / str(number) for number in count(1))
-    target = _create(Path(out) if out else next(path for path in numbered if not path.exists()))
-    (target / CONFIG).write_text(dump_config(config), encoding="utf-8")
-    return _evaluate(arena, saved, target, quiet)
+        if config.sweep and key in config.sweep.keys:
+            raise InputError(f"{key}: is set by this run's sweep")
+    check_machine(config, address := cluster_address(address))
+    jury, target = Jury(folders, config), folders[0]
+    # Unless nothing differs, the run's own results stay as they are.
+    apart = out or len(folders) > 1 or set(keys) - {"workers"}
+    with ExitStack() as stack:
+        spread = stack.enter_context(workplace([config], address))
+        if apart:
+            numbered = (target / "evaluations" / str(number) for number in count(1))
+            target = empty_folder(out or next(path for path in numbered if not path.exists()))
+        stack.enter_context(locked(target))
+        if apart:
+            write_whole(target / CONFIG, dump_config(config))
+        return jury.judge(target, Display(quiet), spread)
 
 
-def _train(
-    config: Location, overrides: Sequence[str], out: Location | None, quiet: bool
-) -> tuple[Plan, Path]:
-    plan = Plan(load_config(config, overrides))
-    folder = _create(Path(out or f"runs/{Path(config).stem}-{datetime.now():%Y%m%d-%H%M%S}"))
+def _begin(
+    config: Location,
+    overrides: Sequence[str],
+    out: Location | None,
+    address: str | None,
+    display: Display,
+    evaluates: bool,
+) -> tuple[Path, Result | None]:
+    experiment = Experiment(load_config(config, overrides))
+    for plan in experiment.plans:
+        check_machine(plan.config, cluster_address(address))
+    folder = empty_folder(out or f"runs/{Path(config).stem}-{datetime.now():%Y%m%d-%H%M%S}")
+    with _workplace(experiment, address) as spread:
+        experiment.check_cluster(folder, display.warn)
+        with locked(folder):
+            empty_folder(folder)  # another run may have been quicker
+            experiment.record(evaluates).write(folder)
+            write_whole(folder / CONFIG, dump_config(experiment.config))
+            return folder, _finish(experiment, folder, display, spread, evaluates)
+
+
+@contextmanager
+def _workplace(experiment: Experiment, address: str | None) -> Iterator[Map]:
+    configs, address = [plan.config for plan in experiment.plans], cluster_address(address)
+    for config in configs:
+        check_machine(config, address)
+    with workplace(configs, address) as spread:
+        yield spread
+
+
+def _finish(
+    experiment: Experiment, folder: Path, display: Display, spread: Map, evaluates: bool
+) -> Result | None:
+    stop, result = Stop(folder), None
+    go_on = f"Go on with: marl-grid resume {shlex.quote(str(folder))}"
     try:
-        with (folder / CONFIG).open("x", encoding="utf-8") as file:
-            file.write(dump_config(plan.config))
-    except FileExistsError:
-        raise InputError(f"{folder}: another run has just started there") from None
-    with torch_threads(plan.config.threads), Display(quiet) as display:
-        simulations = [plan.simulation, *(step.simulation for step in plan.steps.values())]
-        display.warn(*dict.fromkeys(line for s in simulations for line in s.warnings()))
-        run_stages(plan, folder, display)
-    display.say(f"Policies: {folder / 'policies'}")
-    return plan, folder
-
-
-def _evaluate(arena: Arena, saved: SavedRuns, folder: Path, quiet: bool) -> Result:
-    config = arena.config
-    contest = arena.contest(saved.lineups)
-    results = Crossplay(contest, arena.budgets, config.evaluation.episodes, config.evaluation.seed)
-    with torch_threads(config.threads):
-        with Display(quiet) as display:
-            display.begin("evaluation")
-            results.run(display.advance)
-        table = results.table(config.seed)
-        table.to_csv(folder / "results.csv", index=False)
-        report = render_report(results, saved.title, saved.progress, saved.notes)
-    (folder / "report.html").write_text(report, encoding="utf-8")
-    found = findings(results)
-    display.say(
-        "", *(f"- {line}" for line in [*found, *saved.notes, arena.simulation.provenance]), ""
-    )
-    display.table(defense_table(results))
-    display.say(f"Report: {folder / 'report.html'}")
-    return Result(folder, table, found)
-
-
-def _create(folder: Path) -> Path:
-    folder = user_path(folder)
-    try:
-        if folder.is_dir() and any(folder.iterdir()):
-            raise InputError(f"{folder}: is not empty. Choose another folder with --out.")
-        folder.mkdir(parents=True, exist_ok=True)
+        with stop.listening(f"Stopped, and saved. {go_on}"):
+            with display:
+                display.warn(*experiment.warnings())
+                failures = experiment.train(folder, display, stop)
+            if len(failures) < len(experiment.trials):
+                display.say(f"Policies: {folder / 'policies'}")
+                if evaluates:
+                    # From the disk, so that the results are those of what users will load.
+                    result = Jury([folder], experiment.config).judge(folder, display, spread)
     except OSError as error:
-        raise InputError(f"{folder}: can't be the output folder: {error.strerror}") from None
-    return folder
+        if error.errno not in _DISK_ERRORS:
+            raise
+        raise TrainingError(
+            f"{folder}: can't be written: {error.strerror}. What was saved is whole. {go_on}"
+        ) from None
+    if failures:
+        raise TrainingError("\n".join(failures))
+    return result

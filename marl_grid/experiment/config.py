@@ -1,8 +1,17 @@
 """The schema of an experiment. docs/configuration.md explains it."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from marl_grid.core.settings import File, Settings, Spec
 
@@ -11,8 +20,8 @@ def _plain_name(name: str) -> str:
     """Names become folders, CSV cells and parts of dotted keys."""
     if not (name[:1].isalpha() and len(name) <= 64 and name.replace("-", "_").isidentifier()):
         raise ValueError(f"{name!r:.80} should be a letter, then up to 63 letters, digits, _ or -")
-    if name == "none":
-        raise ValueError("'none' is reserved for no attack and no defense")
+    if name in ("none", "worst"):
+        raise ValueError(f"'{name}' is reserved for the rows of results.csv")
     return name
 
 
@@ -43,6 +52,7 @@ class Stage(Settings):
     # Take this stage, already trained, from an earlier run.
     run: File | None = None
     run_stage: str | None = None  # its name there, if that differs
+    run_trial: int | None = Field(None, ge=0)  # by default the only one, or the one with this seed
     base: str | None = None  # an earlier stage, whose defenders and filters this one starts from
     players: dict[str, Spec] = {}  # defending role -> an earlier stage, or a script
     filters: list[Spec] = Field([], max_length=32)  # fitted here, after those that are inherited
@@ -59,8 +69,8 @@ class Stage(Settings):
     def _complete(self) -> Self:
         if self.run:
             return self
-        if self.run_stage:
-            raise ValueError("run_stage needs run")
+        if self.run_stage or self.run_trial is not None:
+            raise ValueError("run_stage and run_trial need run")
         if self.learn and not self.steps:
             raise ValueError("a stage that learns needs steps")
         if not self.learn and (self.steps or self.algorithm):
@@ -74,15 +84,79 @@ class Evaluation(Settings):
     baselines: list[Spec] = []  # scripts to compare the defenders with
 
 
-class Config(Settings):
+class Span(Settings):
+    """Where a random sweep draws a key's values from."""
+
+    choice: list[Any] | None = Field(None, min_length=1)
+    integers: tuple[int, int] | None = None
+    uniform: tuple[float, float] | None = None
+    log_uniform: tuple[PositiveFloat, PositiveFloat] | None = None
+
+    @model_validator(mode="after")
+    def _one(self) -> Self:
+        if len(self.model_dump(exclude_none=True)) != 1:
+            raise ValueError(f"needs one of {', '.join(type(self).model_fields)}")
+        if (ends := self.integers or self.uniform or self.log_uniform) and ends[0] > ends[1]:
+            raise ValueError("its lower end should come first")
+        return self
+
+
+class Sweep(Settings):
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    random: dict[str, Span] = {}
+    samples: int = Field(1, ge=1)  # random draws, for each point of the grid
     seed: int = Field(0, ge=0)
+    # What picks the winner.
+    stage: str | None = None
+    metric: str | None = None
+    mode: Literal["max", "min"] | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        return [*self.grid, *self.random]
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not self.keys or len(set(self.keys)) < len(self.keys):
+            raise ValueError("needs keys under grid or random, and none under both")
+        if bool(self.random) != (self.samples > 1):
+            raise ValueError("random needs samples of 2 or more, and samples needs random")
+        if bool(self.metric) != bool(self.mode):
+            raise ValueError("metric and mode (max or min) go together")
+        for key in self.keys:
+            if key.partition(".")[0] in ("seed", "sweep", "evaluation") or key in (
+                "env",
+                "env.name",
+            ):
+                hint = " Write seed: [0, 1, 2]." * (key == "seed")
+                raise ValueError(f"can't vary {key}: the trials couldn't be compared.{hint}")
+        return self
+
+
+class Config(Settings):
+    seed: list[NonNegativeInt] = Field([0], min_length=1)
+    sweep: Sweep | None = None
     env: Spec
     budgets: Budgets | None = None  # by default, the environment's
-    workers: int = Field(0, ge=0)  # remote runners; with 0, all is done in this process
-    threads: int = Field(1, ge=1)  # for torch in this process
+    workers: int = Field(0, ge=0, le=10_000)  # remote runners; with 0, this process samples
+    learners: int = Field(0, ge=0, le=1000)  # remote ones; with 0, this process learns
+    gpus: float = Field(0, ge=0, le=1)  # for each learner
+    threads: int = Field(1, ge=1)  # for torch, in each learner and in evaluation
+    parallel: int | None = Field(None, ge=1)  # trials at once; by default, all that fit
+    wait: float = Field(600, ge=0)  # seconds, for room on a cluster
+    checkpoint_seconds: float = Field(30, ge=0)
     stages: list[Stage] = Field(min_length=1, max_length=1000)
     attacks: dict[Name, Spec] = Field({}, max_length=1000)  # those that need no training
     evaluation: Evaluation = Field(default_factory=lambda: Evaluation())
+
+    @field_validator("seed", mode="before")
+    @classmethod
+    def _one_or_more(cls, seed: Any) -> Any:
+        return seed if isinstance(seed, list) else [seed]
+
+    @field_serializer("seed")
+    def _as_given(self, seed: list[int]) -> int | list[int]:
+        return seed[0] if len(seed) == 1 else seed
 
     @field_validator("attacks", mode="before")
     @classmethod
@@ -93,7 +167,11 @@ class Config(Settings):
         return {name: spec for name, spec in attacks.items() if spec is not None}
 
     @model_validator(mode="after")
-    def _distinct_names(self) -> Self:
+    def _consistent(self) -> Self:
+        if len(set(self.seed)) < len(self.seed):
+            raise ValueError("seed: has the same one twice")
+        if self.gpus and not self.learners:
+            raise ValueError("gpus: is for each remote learner, so it needs learners=1 or more")
         seen = set()
         for name in [stage.name for stage in self.stages] + list(self.attacks):
             if name.lower() in seen:  # some file systems ignore case

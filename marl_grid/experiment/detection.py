@@ -39,6 +39,7 @@ def detect(
     *,
     out: Location | None = None,
     stage: str | None = None,
+    trial: int | None = None,
     feeders: Location | None = None,
     feeder_readings: Location | None = None,
     labels: Location | None = None,
@@ -51,7 +52,7 @@ def detect(
     target = _new_file(user_path(out)) if out else None
     if bool(feeders) != bool(feeder_readings):
         raise InputError("a feeder balance needs both --feeders and --feeder-readings")
-    stage, lineup = _detector(user_path(run), stage)
+    stage, lineup = _detector(user_path(run), stage, trial)
     readings = read_meters(files, **options)
     known = known_labels(readings, user_path(labels) if labels else None)
     notes = [f"Read: {readings.describe()}"]
@@ -89,14 +90,14 @@ def detect(
     return Detection(table, notes)
 
 
-def _detector(run: Path, stage: str | None) -> tuple[str, Lineup]:
+def _detector(run: Path, stage: str | None, trial: int | None) -> tuple[str, Lineup]:
     """The named stage, or else the last that trained or fitted a detector."""
-    finished = saved_stages(run)
+    finished = saved_stages(run, trial)
     names = [stage] if stage else [s.name for s in load_config(run / CONFIG).stages][::-1]
     for name in names:
         if not stage and name not in finished:
             continue
-        lineup = load_stage(run, name)
+        lineup = load_stage(run, name, trial)
         if "intervals" not in lineup.record:
             raise InputError(
                 f"{run}: is a run of '{lineup.env['name']}', and has no theft detector"

@@ -4,7 +4,14 @@ from typing import Any, Self
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskID,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
 from rich.table import Table as RichTable
 
 from marl_grid.evaluation.findings import Table
@@ -17,6 +24,11 @@ class Display:
         self.console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
         if not self.console.is_terminal:
             self.console.width = 130
+        self.quiet = quiet
+        self._new_bars()
+
+    def _new_bars(self) -> None:
+        self.trials: dict[int, TaskID] = {}
         self.bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -24,7 +36,7 @@ class Display:
             TimeElapsedColumn(),
             console=Console(stderr=True),
             refresh_per_second=2,
-            disable=quiet,
+            disable=self.quiet,
         )
 
     def __enter__(self) -> Self:
@@ -34,6 +46,7 @@ class Display:
     def __exit__(self, *_: Any) -> None:
         if not self.bars.disable:
             self.bars.stop()
+        self._new_bars()
 
     def begin(self, name: str) -> None:
         self.task = self.bars.add_task(name, total=None)
@@ -42,6 +55,14 @@ class Display:
 
     def advance(self, done: int, total: int) -> None:
         self.bars.update(self.task, completed=done, total=total)
+
+    def trial_news(self, trial: int, news: dict[str, Any]) -> None:
+        if trial not in self.trials:
+            self.begin(f"trial {trial}")
+            self.trials[trial] = self.task
+        if "share" in news:
+            self.bars.update(self.trials[trial], completed=news["share"], total=1)
+        self.warn(*(f"trial {trial}: {line}" for line in news.get("warnings", ())))
 
     def say(self, *lines: str) -> None:
         for line in lines:

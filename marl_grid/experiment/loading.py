@@ -62,7 +62,11 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
             raise InputError(f"'{override}': an override is written KEY=VALUE, such as seed=3")
         if not text.strip():  # often an unset shell variable
             raise InputError(f"{key}: has no value. To clear a key, write {key}=null")
-        _assign(tree, key, text if text == "," else _read_yaml(text, key))
+        assign(tree, key, text if text == "," else _read_yaml(text, key))
+    return parse_config(tree, str(source))
+
+
+def parse_config(tree: dict[str, Any], source: str) -> Config:
     try:
         return parse(Config, tree)
     except InputError as error:
@@ -103,8 +107,10 @@ def _read_yaml(text: str | bytes, where: str) -> Any:
     return unshare(tree, 0)
 
 
-def _assign(tree: Any, key: str, value: Any) -> None:
+def assign(tree: Any, key: str, value: Any) -> None:
     *path, last = key.split(".")
+    if path[:1] == ["sweep"] and len(path) > 2:  # a sweep's own keys have dots in them
+        path, last = path[:2], ".".join([*path[2:], last])
     node = tree
     for part in path:
         place = _place(node, part, key)
@@ -141,4 +147,5 @@ def _name_stage(message: str, tree: dict[str, Any]) -> str:
         stage = tree["stages"][int(match[1])]
         return f"stages.{stage.get('name', match[1])}" if isinstance(stage, dict) else match[0]
 
+    message = re.sub(r"^seed\.\d+", "seed", message)
     return re.sub(r"^stages\.(\d+)", name, message)

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,13 @@ from marl_grid.envs import make_simulation
 from marl_grid.evaluation.contest import Entrant
 from marl_grid.experiment.arena import Arena, check_budgets
 from marl_grid.experiment.config import Config, Learner, Stage
-from marl_grid.networks.architectures import make_architecture
+from marl_grid.experiment.loading import CONFIG, load_config
+from marl_grid.experiment.trials import expand
+from marl_grid.networks.architectures import load_weights, make_architecture, weights_of
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies import catalog
 from marl_grid.policies.lineup import Lineup, Seat
-from marl_grid.policies.storage import load_stage
+from marl_grid.policies.storage import DESCRIPTION, load_lineup, load_stage
 from marl_grid.training import ALGORITHMS
 from marl_grid.training.methods import Method
 
@@ -45,6 +48,16 @@ class Step:
         attacked = [attack.match(lineup, self.simulation) for attack in self.attacks]
         return attacked or [lineup.match(self.simulation)]
 
+    def fill(self, saved: Lineup) -> None:
+        """Take what this stage fitted and learned from a saved copy of its lineup."""
+        for screen, twin in zip(reversed(self.filters), reversed(saved.filters), strict=False):
+            screen.load(twin.weights)
+        for role in self.stage.learn if self.method else ():
+            player, source = self.lineup.players[role], saved.players[role]
+            assert isinstance(player, NetworkPlayer) and isinstance(source, NetworkPlayer)
+            load_weights(player.network, weights_of(source.network))
+            player.threshold = source.threshold
+
     def tampers(self) -> bool:
         """A trial of the stage's attacks. An attacker that is yet to learn passes."""
         episodes = Episodes(0, "train", np.arange(4 * len(self.attacks)), self.budgets[-1:])
@@ -57,8 +70,10 @@ class Step:
 
 
 class Plan(Arena):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, saved: Path | None = None) -> None:
+        """`saved` holds this trial's finished stages, if it has begun."""
         super().__init__(config)
+        self.saved = saved
         self.steps: dict[str, Step] = {}
         for stage in config.stages:
             prepare = self._borrow if stage.run else self._prepare
@@ -75,7 +90,10 @@ class Plan(Arena):
     def _borrow(self, stage: Stage, where: str) -> Step:
         assert stage.run
         with located(f"{where}.run"):
-            lineup = load_stage(stage.run, stage.run_stage or stage.name)
+            if self.saved and (self.saved / stage.name / DESCRIPTION).exists():
+                lineup = load_lineup(self.saved / stage.name)  # the other run may be gone
+            else:
+                lineup = load_stage(stage.run, stage.run_stage or stage.name, self._twin(stage))
         lineup.check_fit(self.simulation, self.config.env["name"], f"{where}.run")
         lineup.check_unseen(self.simulation, f"{where}.run")
         # The keys of the stage that it was may stay, so that `run` works as an override.
@@ -87,6 +105,17 @@ class Plan(Arena):
                 f"learners in a further stage, with base: {stage.name}"
             )
         return Step(stage, lineup, lineup, self.simulation, self.budgets)
+
+    def _twin(self, stage: Stage) -> int | None:
+        """The trial to take a stage from."""
+        assert stage.run
+        if stage.run_trial is not None or not (stage.run / CONFIG).is_file():
+            return stage.run_trial
+        trials = expand(load_config(stage.run / CONFIG))
+        twins = [t.number for t in trials if len(trials) == 1 or t.config.seed == self.config.seed]
+        if len(twins) != 1:
+            raise InputError(f"{stage.run} has {len(twins)} trials with this seed. Set run_trial.")
+        return twins[0]
 
     def _prepare(self, stage: Stage, where: str) -> Step:
         simulation = self._simulation(stage, where)
@@ -183,17 +212,10 @@ class Plan(Arena):
 
     def _attack(self, name: str, stage: Stage, simulation: Simulation, where: str) -> Entrant:
         attacker = simulation.attacker
-        trained = {
-            earlier: lineup.players[attacker]
-            for earlier, lineup in self.lineups.items()
-            if attacker in lineup.learned
-        }
-        if attacker is None or attacker in stage.learn:
-            problem = "while the attacker learns" if attacker else "where there is no attacker"
-            raise InputError(f"{where}.attack: can't be set {problem}")
-        if name in trained:
-            return Entrant(trained[name])
-        if name not in self.attacks:
+        trained = [name for name, lineup in self.lineups.items() if attacker in lineup.learned]
+        if attacker in stage.learn:
+            raise InputError(f"{where}.attack: can't be set while the attacker learns")
+        if name not in [*self.attacks, *trained]:
             hint = suggest(name, [*self.attacks, *trained])
             raise InputError(f"{where}.attack: unknown attack '{name}'. {hint}")
         return self.entrant(name, self.lineups)
@@ -215,7 +237,7 @@ class Plan(Arena):
             for name in set(learner.reads or ()) - set(readable := simulation.readable(role)):
                 raise InputError(f"{key}.reads: can't read '{name}'. {suggest(name, readable)}")
             architecture = make_architecture(learner.network, simulation.networks, f"{key}.network")
-            seed = derive(self.config.seed, stage.name, role)
+            seed = derive(self.config.seed[0], stage.name, role)
             with located(f"{key}.network"):
                 player = NetworkPlayer.untrained(
                     simulation, role, architecture, learner.menu, seed, learner.reads

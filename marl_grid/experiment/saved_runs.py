@@ -2,40 +2,34 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-
-import pandas as pd
+from typing import NamedTuple
 
 from marl_grid.experiment.arena import Arena
-from marl_grid.experiment.loading import CONFIG, load_config
-from marl_grid.experiment.progress import PROGRESS
+from marl_grid.experiment.trials import Trial
 from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.storage import load_lineup, saved_stages
 
 
-class SavedRuns:
-    """The finished stages of some runs. Those of later runs are named `stage@run`."""
+class Source(NamedTuple):
+    folder: Path
+    trial: Trial
+    suffix: str  # of its stages' names: `@run` for all runs but the first
 
-    def __init__(self, folders: Sequence[Path], arena: Arena) -> None:
-        names = [folder.resolve().name for folder in folders]
-        self.title = ", ".join(names)
+
+class SavedRuns:
+    """The finished stages of one trial from each run."""
+
+    def __init__(self, sources: Sequence[Source], arena: Arena) -> None:
+        self.sources, self.arena = sources, arena
         self.lineups: dict[str, Lineup] = {}
         self.notes = arena.simulation.warnings()  # what a reader of the results must know
-        curves = []
-        for place, (folder, name) in enumerate(zip(folders, names, strict=True)):
-            label = name if names.count(name) == 1 else f"{name}-{place + 1}"
-            suffix = f"@{label}" if place else ""
-            self._add(folder, suffix, arena)
-            if (folder / PROGRESS).is_file():
-                progress = pd.read_csv(folder / PROGRESS, converters={"stage": str})
-                curves.append(
-                    progress.assign(stage=[stage + suffix for stage in progress["stage"]])
-                )
-        self.progress = pd.concat(curves) if curves else pd.DataFrame()
+        for source in sources:
+            self._add(*source, arena)
 
-    def _add(self, folder: Path, suffix: str, arena: Arena) -> None:
-        env, finished = arena.config.env, saved_stages(folder)
+    def _add(self, folder: Path, trial: Trial, suffix: str, arena: Arena) -> None:
+        env, finished = arena.config.env, saved_stages(folder, trial.number)
         unfinished, elsewhere, changed, poorer = [], [], set(), []
-        config, attacker = load_config(folder / CONFIG), arena.simulation.attacker
+        config, attacker = trial.config, arena.simulation.attacker
         for stage in config.stages:
             if stage.name not in finished:
                 unfinished.append(stage.name + suffix)

@@ -1,8 +1,9 @@
-"""Running a plan's stages: fit filters, train, save."""
+"""Running a trial's stages: fit filters, train, save. What is already saved isn't done again."""
 
 import time
-from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -10,73 +11,145 @@ from marl_grid.core.arrays import tagged
 from marl_grid.core.chain import Episodes, play
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import TrainingError
-from marl_grid.experiment.display import Display
+from marl_grid.experiment.checkpoints import Checkpoint, Checkpoints
 from marl_grid.experiment.fitting import fit_filters, set_thresholds
+from marl_grid.experiment.interrupts import Stop
 from marl_grid.experiment.plan import Plan, Step
 from marl_grid.experiment.progress import ProgressLog
 from marl_grid.networks.architectures import load_weights, weights_of
 from marl_grid.networks.player import NetworkPlayer
-from marl_grid.policies.storage import save_lineup, stage_folder
+from marl_grid.policies.storage import DESCRIPTION, load_lineup, save_lineup, stage_folder
 from marl_grid.training.job import Job
 
 VALIDATIONS = 10  # in a stage, after the first
 
 
-def run_stages(plan: Plan, out: Path, display: Display) -> None:
-    with ExitStack() as stack:
-        log = stack.enter_context(closing(ProgressLog(out)))
-        if plan.config.workers and any(step.method for step in plan.steps.values()):
-            from marl_grid.training.local_ray import local_ray
+class Watcher(Protocol):
+    def begin(self, name: str) -> None: ...
 
-            stack.enter_context(local_ray(plan.config.workers))
-        for name, step in plan.steps.items():
-            display.begin(name)
-            seed = derive(plan.config.seed, name)
-            fit_filters(plan, step, seed)
-            if step.method:
-                _train(plan, step, seed, out, log, display)
-                set_thresholds(plan, step, seed)
-            save_lineup(step.lineup, stage_folder(out, name))
-            display.advance(1, 1)
+    def advance(self, done: int, total: int) -> None: ...
+
+    def warn(self, *lines: str) -> None: ...
 
 
-def _train(
-    plan: Plan, step: Step, seed: int, out: Path, log: ProgressLog, display: Display
-) -> None:
-    from marl_grid.training.algorithm import train  # importing RLlib takes seconds
+@dataclass
+class Stages:
+    plan: Plan
+    out: Path
+    trial: int
+    log: ProgressLog
+    watcher: Watcher
+    stop: Stop
 
-    stage, config = step.stage, plan.config
-    assert step.method and stage.steps
-    job = Job(
-        matches=step.matches(step.lineup),
-        discounts={role: learner.discount for role, learner in stage.learn.items()},
-        method=step.method,
-        steps=stage.steps,
-        budgets=step.budgets,
-        seed=seed,
-        workers=config.workers,
-    )
-    for role, learner in stage.learn.items():
-        if learner.start:
-            source = plan.lineups[learner.start].players[role]
-            assert isinstance(source, NetworkPlayer)
-            load_weights(job.learner(role).network, weights_of(source.network))
-    checkpoint = stage_folder(out, stage.name, "checkpoints")
-    try:
-        for number, agent_steps, scalars in train(job):
-            save_lineup(step.lineup, checkpoint)
-            if number == 0:
-                start, checks = time.perf_counter(), 0
+    def run(self) -> None:
+        for name, step in self.plan.steps.items():
+            self.stop.check()
+            folder = stage_folder(self.out, name, trial=self.trial)
+            if (folder / DESCRIPTION).exists():
+                step.fill(load_lineup(folder))
                 continue
-            if agent_steps * VALIDATIONS >= checks * job.steps:
-                checks = agent_steps * VALIDATIONS // job.steps + 1
-                scalars |= _validate(job)
-            log.write(stage.name, number, agent_steps, scalars, time.perf_counter() - start)
-            display.advance(min(agent_steps, job.steps - 1), job.steps)
-    except TrainingError as error:
-        raise TrainingError(
-            f"stage '{stage.name}' stopped: {error}. The last good checkpoint is in {checkpoint}"
-        ) from None
+            self.watcher.begin(name)
+            seed = derive(self.plan.config.seed[0], name)
+            if step.method:
+                self._learn(step, seed)
+                set_thresholds(self.plan, step, seed)
+            else:
+                fit_filters(self.plan, step, seed)
+            save_lineup(step.lineup, folder)
+            self.watcher.advance(1, 1)
+
+    def _learn(self, step: Step, seed: int) -> None:
+        from marl_grid.training.algorithm import LearnerLost  # importing RLlib takes seconds
+
+        name, config = step.stage.name, self.plan.config
+        assert step.method and step.stage.steps
+        job = Job(
+            matches=step.matches(step.lineup),
+            discounts={role: learner.discount for role, learner in step.stage.learn.items()},
+            method=step.method,
+            steps=step.stage.steps,
+            budgets=step.budgets,
+            seed=seed,
+            **config.model_dump(include={"workers", "learners", "gpus", "threads"}),
+        )
+        checkpoints = Checkpoints(stage_folder(self.out, name, "checkpoints", self.trial))
+        try:
+            try:
+                self._train(step, self._fitting_the_cluster(job), checkpoints)
+            except LearnerLost:
+                self.watcher.warn("A learner was lost. Learning goes on in this process.")
+                job = self._fitting_the_cluster(replace(job, learners=0, gpus=0))
+                self._train(step, job, checkpoints)
+        except TrainingError as error:
+            kept = "".join(f". The last good checkpoint is in {p}" for p in checkpoints.saved()[:1])
+            raise TrainingError(f"stage '{name}' stopped: {error}{kept}") from None
+        checkpoints.prune(keep=1)
+
+    def _fitting_the_cluster(self, job: Job) -> Job:
+        """Nodes may have gone since the run began."""
+        if not (job.workers or job.learners):
+            return job
+        from marl_grid.training.cluster import shrink
+
+        fitting = shrink(job)
+        if fitting is not job:
+            self.watcher.warn(
+                f"The cluster has shrunk. This stage has {fitting.workers} runners and "
+                f"{fitting.learners} remote learners."
+            )
+        return fitting
+
+    def _prepare(self, step: Step, job: Job, checkpoints: Checkpoints) -> Checkpoint | None:
+        if saved := checkpoints.newest(self.watcher.warn):
+            step.fill(saved.lineup)
+            return saved
+        fit_filters(self.plan, step, job.seed)
+        for role, learner in step.stage.learn.items():
+            if learner.start:
+                source = self.plan.lineups[learner.start].players[role]
+                assert isinstance(source, NetworkPlayer)
+                load_weights(job.learner(role).network, weights_of(source.network))
+        return None
+
+    def _train(self, step: Step, job: Job, checkpoints: Checkpoints) -> None:
+        from marl_grid.training.algorithm import build_algorithm
+
+        saved, name = self._prepare(step, job, checkpoints), step.stage.name
+        algorithm, period = build_algorithm(job), self.plan.config.checkpoint_seconds
+        iteration, seconds, due = 0, 0.0, 0.0
+
+        def save() -> None:
+            nonlocal due
+            checkpoint = Checkpoint(step.lineup, algorithm.memory(), iteration, seconds)
+            checkpoints.save(checkpoint, algorithm.agent_steps)
+            due = time.perf_counter() + period
+
+        def pause() -> bool:
+            return time.perf_counter() >= due or self.stop.requested()
+
+        try:
+            if saved:
+                algorithm.recall(saved.memory)
+                iteration, seconds, saved = saved.iteration, saved.seconds, None
+            save()
+            self.log.begin(name, algorithm.agent_steps)
+            start = time.perf_counter() - seconds
+            with self.stop.deferred():
+                while (before := algorithm.agent_steps) < job.steps and not self.stop.requested():
+                    scalars, notes = algorithm.iterate(pause)
+                    steps, iteration = algorithm.agent_steps, iteration + 1
+                    tenths = {count * VALIDATIONS // job.steps for count in (before, steps)}
+                    if iteration == 1 or len(tenths) > 1:
+                        scalars |= _validate(job)
+                    seconds = time.perf_counter() - start
+                    self.log.write(name, iteration, steps, scalars, seconds)
+                    self.watcher.warn(*notes)
+                    self.watcher.advance(min(steps, job.steps - 1), job.steps)
+                    if pause():
+                        save()
+                save()
+        finally:
+            algorithm.stop()
 
 
 def _validate(job: Job) -> dict[str, float]:

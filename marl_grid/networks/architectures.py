@@ -27,6 +27,9 @@ class Architecture(Component):
     def prepare(self, settings: Any) -> None:
         """Take what it needs from the settings of the environment that it will learn in."""
 
+    def check(self, settings: Any) -> None:
+        """Raise InputError if what it took in `prepare` doesn't hold under these settings."""
+
     def head(self, layout: Layout) -> Head | None:
         """How its outputs stand for actions, where that isn't the usual way for their space."""
         return None
@@ -63,7 +66,16 @@ class MLP(Architecture):
             if self.dropout:
                 layers.append(nn.Dropout(self.dropout))
             layers.append(nn.Linear(before, after))
-        return nn.Sequential(*layers)
+        return Layers(*layers)
+
+
+class Layers(nn.Sequential):
+    """Skips the search for each layer's hooks, which is slow beside small layers."""
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        for layer in self:
+            rows = layer.forward(rows)
+        return rows
 
 
 class InputLayer(nn.Module):
@@ -80,7 +92,9 @@ class InputLayer(nn.Module):
 
 @torch.no_grad()
 def outputs_of(network: nn.Module, rows: Floats) -> Floats:
-    return torch.cat([network(block) for block in torch.from_numpy(rows).split(BLOCK)]).numpy()
+    device = next(network.parameters(), torch.empty(0)).device
+    blocks = torch.as_tensor(rows, device=device).split(BLOCK)
+    return torch.cat([network(block) for block in blocks]).numpy(force=True)
 
 
 def margins(network: nn.Module, rows: Floats) -> Floats:

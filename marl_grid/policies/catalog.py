@@ -37,11 +37,13 @@ def default_script(simulation: Simulation, role: str) -> Script:
 
 def make_attack(spec: Spec, simulation: Simulation, where: str) -> Script | Perturbation:
     """An attack that needs no training: a script for the attacker's role, or a perturbation."""
-    if simulation.attacker is None:
+    if not (simulation.attacker or simulation.surfaces):
         raise InputError(f"{where}: with these env settings there is no attacker")
     known = {**PERTURBATIONS, **SCRIPTS, **simulation.scripts}
     kind: type[Component] = find(spec.get("name"), (Script, Perturbation), known, where)
     if not issubclass(kind, Perturbation):
+        if simulation.attacker is None:
+            raise InputError(f"{where}: with these env settings no role is the attacker")
         return script_for(spec, simulation, simulation.attacker, where)
     # A simulation lists first the surface that its attacker really controls.
     attack = parse(kind, {"surface": next(iter(simulation.surfaces), ""), **spec}, where)

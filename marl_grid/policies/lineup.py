@@ -78,6 +78,8 @@ class Lineup:
                 raise InputError(
                     f"{where}: has a policy for '{role}', but there is no such role here"
                 )
+            with located(where):
+                seat.architecture.check(simulation.settings)
             spec, seat = simulation.roles[role], seat.sized_for(simulation)
             if seat.actions != spec.actions or (
                 seat.menu and not np.array_equal(seat.table, spec.menus.get(seat.menu))  # type: ignore[arg-type]

@@ -70,7 +70,9 @@ class Policy:
         return actions.reshape(features.shape[:-1] + actions.shape[1:])[()]
 
 
-def load_policy(run: str | Path, role: str, *, stage: str | None = None, trial: int = 0) -> Policy:
+def load_policy(
+    run: str | Path, role: str, *, stage: str | None = None, trial: int | None = None
+) -> Policy:
     """The policy of `role` from a run's folder, or from one stage's or checkpoint's folder.
 
     By default it comes from the one stage that trained the role. Name a defense's stage to get

@@ -13,6 +13,7 @@ from safetensors.numpy import load, save
 from marl_grid.core.arrays import Arrays, group, prefixed
 from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.features import Layout
+from marl_grid.core.files import write_whole
 from marl_grid.core.simulation import ActionSpace
 from marl_grid.envs import simulation_class
 from marl_grid.networks.architectures import load_weights, make_architecture, weights_of
@@ -36,10 +37,8 @@ def save_lineup(lineup: Lineup, folder: Path) -> None:
     arrays |= prefixed("record", lineup.record)
     folder.mkdir(parents=True, exist_ok=True)
     text = json.dumps(head | description, indent=1)
-    for name, content in ((WEIGHTS, save(arrays)), (DESCRIPTION, text.encode())):
-        partial = folder / f"{name}.partial"
-        partial.write_bytes(content)
-        partial.replace(folder / name)
+    write_whole(folder / WEIGHTS, save(arrays))
+    write_whole(folder / DESCRIPTION, text)
 
 
 def load_lineup(folder: Path) -> Lineup:
@@ -57,8 +56,13 @@ def load_lineup(folder: Path) -> Lineup:
         raise InputError(f"{folder}: the saved policies are damaged ({error!r:.200})") from None
 
 
-def saved_stages(run: Path, trial: int = 0) -> dict[str, Path]:
-    """The folders of a run's finished stages."""
+def saved_stages(run: Path, trial: int | None = None) -> dict[str, Path]:
+    """The folders of a trial's finished stages. Where a run has one, it needn't be named."""
+    if trial is None:
+        trials = sorted(int(path.name) for path in run.glob("policies/*") if path.name.isdecimal())
+        if len(trials) > 1:
+            raise InputError(f"{run}: has trials {trials[0]} to {trials[-1]}. Name the trial.")
+        trial = trials[0] if trials else 0
     found = sorted(stage_folder(run, "", trial=trial).glob(f"*/{DESCRIPTION}"))
     if not found:
         raise InputError(
@@ -67,7 +71,7 @@ def saved_stages(run: Path, trial: int = 0) -> dict[str, Path]:
     return {path.parent.name: path.parent for path in found}
 
 
-def load_stage(run: Path, stage: str, trial: int = 0) -> Lineup:
+def load_stage(run: Path, stage: str, trial: int | None = None) -> Lineup:
     stages = saved_stages(run, trial)
     if stage not in stages:
         raise InputError(f"{run}: has no finished stage '{stage}'. {suggest(stage, stages)}")

@@ -1,43 +1,51 @@
-"""The RLlib Algorithm behind every stage: sample arrays, build batches, update."""
+"""The RLlib Algorithm behind every stage: sample arrays, and hand them to the learners."""
 
 import logging
 import math
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
+import ray
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
-from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
-from marl_grid.core.arrays import Arrays, Metrics, join_metrics, tagged
+from marl_grid.core.arrays import Arrays, Metrics, Ratio, tagged
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import TrainingError
-from marl_grid.networks.architectures import load_weights, weights_of
+from marl_grid.networks.architectures import load_weights
+from marl_grid.training.cluster import code_digest, fetch
 from marl_grid.training.job import Job
 from marl_grid.training.local_ray import loopback_only
 from marl_grid.training.runner import ArrayRunner, Sample
+from marl_grid.training.sampling import LOST, Runners
 
-ITERATIONS = 50  # reports and checkpoints in a stage, at most
-_IDLE_ROUNDS = 1000
+ITERATIONS = 50  # reports in a stage
+_IDLE_STEPS = 500_000  # chances to decide, after which a stage with no decision is given up
+
+
+class LearnerLost(TrainingError):
+    """What it held is gone, so training must go back to a checkpoint."""
 
 
 class Iteration(NamedTuple):
-    number: int
-    agent_steps: int  # in the stage so far
     scalars: dict[str, float]  # by "role/metric", over this iteration's exploring episodes
+    notes: list[str]  # about the workers
 
 
 class ArrayConfig(AlgorithmConfig):
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or ArrayAlgorithm)
         self.shared: _Shared | None = None
+        self.code: str | None = None
 
     @property
     def job(self) -> Job:
@@ -69,17 +77,14 @@ class ArrayAlgorithm(Algorithm):
         self._logdir = self._scratch.name
 
     def setup(self, config: ArrayConfig) -> None:
-        """Unlike the stock setup, this starts no Ray unless there are remote runners."""
+        """Unlike the stock setup, this starts no Ray unless something is remote."""
         self.job: Job = config.job
-        job, parts = self.job, self.job.method.parts()
+        job = self.job
         self.callbacks: list[Any] = []
-        self.env_runner_group = (
-            EnvRunnerGroup(config=config, local_env_runner=False) if job.workers else None
-        )
-        self.local_runner = None if job.workers else ArrayRunner(config=config, worker_index=0)
+        self.notes: list[str] = []
         specs = {
             role: RLModuleSpec(
-                module_class=parts.module,
+                module_class=job.method.parts().module,
                 observation_space=job.learner(role).layout.space(),
                 action_space=job.learner(role).actions,
                 model_config={
@@ -89,107 +94,136 @@ class ArrayAlgorithm(Algorithm):
             )
             for role in job.discounts
         }
-        spec = MultiRLModuleSpec(rl_module_specs=specs)
-        self.learner_group = config.build_learner_group(rl_module_spec=spec)
-        self.modules = self.learner_group._learner.module
-        self.builders = {
-            role: parts.builder(job.method, gamma) for role, gamma in job.discounts.items()
-        }
+        self.env_runner_group = self.runners = None
+        if job.workers:
+            self.env_runner_group = EnvRunnerGroup(config=config, local_env_runner=False)
+            self.runners = Runners(self.env_runner_group, self.notes)
+        self.learner_group = config.build_learner_group(
+            rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs),
+            placement_group=ray.util.get_current_placement_group() if job.learners else None,
+        )
+        self.weights: dict[str, Arrays] = self._ask("network_weights")
         self.rounds = self.agent_steps = 0
-        self._episodes: list[Metrics] = []
+        self._pause: Callable[[], bool] = bool
+        self._sums: Metrics = {}
         self._losses: dict[str, list[float]] = defaultdict(list)
+        self._scalars: dict[str, float] = {}
         self._set_up_metrics()
 
+    @cached_property
+    def local_runner(self) -> ArrayRunner:
+        return ArrayRunner(config=self.config, worker_index=0)
+
+    def iterate(self, pause: Callable[[], bool]) -> Iteration:
+        """Train the job's players in place: a fiftieth of the stage, or until `pause` says so."""
+        self._pause = pause
+        scalars = self.train()["scalars"]
+        for role, arrays in self.weights.items():
+            if not all(np.isfinite(array).all() for array in arrays.values()):
+                raise TrainingError(f"the weights of '{role}' are no longer finite")
+            load_weights(self.job.learner(role).network, arrays)
+        notes, self.notes[:] = list(self.notes), []
+        return Iteration(scalars, notes)
+
     def step(self) -> dict[str, Any]:
-        """One iteration: rounds until the next fiftieth of the stage is done."""
         share = self.agent_steps * ITERATIONS // self.job.steps + 1
         goal = math.ceil(self.job.steps * share / ITERATIONS)
-        self._episodes.clear()
+        self._sums.clear()
         self._losses.clear()
-        while self.agent_steps < goal:
+        self.training_step()
+        while self.agent_steps < goal and not self._pause():
             self.training_step()
-            if not self.agent_steps and self.rounds >= _IDLE_ROUNDS:
-                raise TrainingError("the roles that learn never get to act")
-        scalars = tagged(join_metrics(self._episodes))
-        scalars |= {f"{role}/loss": float(np.mean(seen)) for role, seen in self._losses.items()}
-        for role, builder in self.builders.items():
-            scalars |= {f"{role}/{name}": value for name, value in builder.scalars.items()}
-        return {"agent_steps": self.agent_steps, "scalars": scalars}
+        losses = {f"{role}/loss": float(np.mean(seen)) for role, seen in self._losses.items()}
+        return {"scalars": tagged(self._sums) | losses | self._scalars}
 
     def training_step(self) -> None:
         job = self.job
         progress, seed = self.agent_steps / job.steps, derive(job.seed, "round", self.rounds)
-        sample = self.sample(progress)
-        batches = {}
-        for role, fresh in sample.transitions.items():
-            rng = np.random.default_rng(derive(seed, "replay", role))
-            if columns := self.builders[role](fresh, self.modules[role], rng):
-                batches[role] = SampleBatch(columns)
-            self.agent_steps += len(fresh)
-        steps = job.episodes_per_round * job.simulation.horizon
-        batch = MultiAgentBatch(batches, env_steps=steps)
-        (losses,) = self.learner_group.update(batch=batch, progress=progress, seed=seed)
+        transitions, metrics = self.sample(progress)
+        losses, self._scalars, self.weights = self._ask("learn", transitions, progress, seed)
         for role, loss in losses.items():
             if not math.isfinite(loss):
                 raise TrainingError(f"the loss of '{role}' is {loss}")
             self._losses[role].append(loss)
-        self._episodes.append(sample.metrics)
+        # Sums, so that memory doesn't grow with the length of an iteration.
+        for key, ratio in metrics.items():
+            sums = np.sum(ratio, axis=1, keepdims=True)
+            self._sums[key] = Ratio(*(sums + self._sums.get(key, 0)))
+        self.agent_steps += sum(map(len, transitions.values()))
         self.rounds += 1
-
-    def network_weights(self) -> dict[str, Arrays]:
-        return {role: weights_of(self.modules[role].network) for role in self.job.discounts}
-
-    def cleanup(self) -> None:
-        super().cleanup()
-        self._scratch.cleanup()
+        if not self.agent_steps and self.rounds * max(job.method.batch, 500) >= _IDLE_STEPS:
+            raise TrainingError("with these env settings, the roles that learn never get to act")
 
     def sample(self, progress: float) -> Sample:
         count = self.job.episodes_per_round
         numbers = np.arange(self.rounds * count, (self.rounds + 1) * count)
-        shared: dict[str, Any] = {"weights": self.network_weights(), "progress": progress}
-        if self.local_runner:
+        shared: dict[str, Any] = {"weights": self.weights, "progress": progress}
+        if not self.runners:
             return self.local_runner.sample(numbers=numbers, **shared)
         worlds = numbers.reshape(-1, self.job.method.replicas)
-        shares = np.array_split(worlds, min(self.job.workers, len(worlds)))
-        assert self.env_runner_group
-        parts = self.env_runner_group.foreach_env_runner(
-            "sample",
-            kwargs=[{"numbers": share.ravel(), **shared} for share in shares],
-            remote_worker_ids=self.env_runner_group.healthy_worker_ids()[: len(shares)],
-            local_env_runner=False,
-        )
-        return Sample.join(parts)
+        shares = [s.ravel() for s in np.array_split(worlds, min(self.job.workers, len(worlds)))]
+        return self.runners.sample(shares, lambda **kw: self.local_runner.sample(**kw), **shared)
+
+    def memory(self) -> Arrays:
+        """All that training needs to go on exactly. Episodes are whole within a round, so no
+        simulation or filter has any state between rounds."""
+        counts = np.array([self.rounds, self.agent_steps])
+        return self._ask("memory", everyone=False) | {"counts": counts}
+
+    def recall(self, memory: Arrays) -> None:
+        self.rounds, self.agent_steps = memory["counts"].tolist()
+        self._ask("recall", memory)
+        self.weights = self._ask("network_weights")
+
+    def cleanup(self) -> None:
+        # Not gracefully: a learner may be waiting for a peer that is gone.
+        runners = [*self.runners.ready, *self.runners.absent] if self.runners else []
+        for actor in [*runners, *(self.learner_group._workers or ())]:
+            ray.kill(actor)
+        self.learner_group._is_shut_down = True
+        self._scratch.cleanup()
+
+    def _ask(self, method: str, *arguments: Any, everyone: bool = True) -> Any:
+        """Call the learners, and return the first one's answer."""
+        if self.learner_group.is_local:
+            return getattr(self.learner_group._learner, method)(*arguments)
+        learners = self.learner_group._workers[: None if everyone else 1]
+        shared = [ray.put(argument) for argument in arguments]
+        try:
+            return fetch([one.apply.remote(_call, method, *shared) for one in learners])[0]
+        except Exception:
+            # The others fail too when a peer dies, and one of them may be the first to say so.
+            try:
+                ray.get([one.__ray_ready__.remote() for one in learners], timeout=10)
+            except LOST:
+                raise LearnerLost("a learner was lost") from None
+            except TimeoutError:
+                pass
+            raise
+
+
+def _call(learner: Any, method: str, *arguments: Any) -> Any:
+    with warnings.catch_warnings():  # Ray's arrays are read-only, and nothing writes into them
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return getattr(learner, method)(*arguments)
 
 
 def build_algorithm(job: Job) -> ArrayAlgorithm:
     config = (
         ArrayConfig()
         .env_runners(env_runner_cls=ArrayRunner, num_env_runners=job.workers)
-        # RLlib would log a runner's error and go on without it.
-        .fault_tolerance(restart_failed_env_runners=False, ignore_env_runner_failures=False)
+        .learners(
+            num_learners=job.learners,
+            num_cpus_per_learner=job.threads,
+            num_gpus_per_learner=job.gpus,
+        )
+        # RLlib's own check would wait for ever for a runner that has no room to start in.
+        .env_runners(validate_env_runners_after_construction=False)
         .debugging(log_sys_usage=False)
     )
-    config.shared = _Shared(job)
+    config.shared, config.code = _Shared(job), code_digest() if job.workers else None
     with loopback_only(), _quiet_rllib():
         return ArrayAlgorithm(config)
-
-
-def train(job: Job) -> Iterator[Iteration]:
-    """Train the job's players in place. Iteration 0 comes when all is ready, before any work."""
-    algorithm = build_algorithm(job)
-    try:
-        yield Iteration(0, 0, {})
-        while algorithm.agent_steps < job.steps:
-            result = algorithm.train()
-            weights = algorithm.network_weights()
-            for role, arrays in weights.items():
-                if not all(np.isfinite(array).all() for array in arrays.values()):
-                    raise TrainingError(f"the weights of '{role}' are no longer finite")
-            for role, arrays in weights.items():
-                load_weights(job.learner(role).network, arrays)
-            yield Iteration(algorithm.iteration, result["agent_steps"], result["scalars"])
-    finally:
-        algorithm.stop()
 
 
 @contextmanager

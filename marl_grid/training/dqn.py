@@ -19,7 +19,13 @@ class DQNModule(ArrayModule):
     def setup(self) -> None:
         super().setup()
         self.target = deepcopy(self.network).requires_grad_(False).eval()
-        self.updates = 0
+        self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
+
+    @torch.no_grad()
+    def refresh_target(self) -> None:
+        torch._foreach_copy_(list(self.target.parameters()), list(self.network.parameters()))
+        for target, source in zip(self.target.buffers(), self.network.buffers(), strict=True):
+            target.copy_(source)
 
 
 class DQNLearner(ArrayLearner):
@@ -29,18 +35,19 @@ class DQNLearner(ArrayLearner):
         if "next_features" not in columns:
             yield from super().minibatches(role, columns, seed)
             return
-        start = 0
+        start, updates = 0, int(module.updates)
         while start < len(columns["features"]):
-            until_copy = method.target_every - module.updates % method.target_every
+            until_copy = method.target_every - updates % method.target_every
             end = start + method.minibatch * min(until_copy, max(1, BLOCK // method.minibatch))
             stretch = {name: column[start:end] for name, column in columns.items()}
             stretch["target_outputs"] = module.target(stretch["next_features"])
             for batch in super().minibatches(role, stretch, seed):
                 yield batch
-                module.updates += 1
-            if module.updates % method.target_every == 0:
-                module.target.load_state_dict(module.network.state_dict())
+                updates += 1
+            if updates % method.target_every == 0:
+                module.refresh_target()
             start = end
+        module.updates.fill_(updates)
 
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
@@ -68,8 +75,7 @@ class Replay:
 
     def __init__(self, method: DQN, discount: float) -> None:
         self.method, self.discount = method, discount
-        self.ring: Arrays = {}
-        self.added = 0
+        self.memory: Arrays = {"added": np.array(0)}
         self.scalars: dict[str, float] = {}
 
     def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
@@ -85,14 +91,18 @@ class Replay:
         if self.discount:  # without one, the next state has no part in the loss
             columns["next_features"] = fresh.columns["features"][following]
             columns["discounts"] = np.float32(self.discount) * (following >= 0)
-        places = (self.added + np.arange(len(following))) % capacity
+        added = int(self.memory["added"])
+        places = (added + np.arange(len(following))) % capacity
+        self.memory["added"] = np.array(added := added + len(following))
+        filled = min(added, capacity)
         for name, column in columns.items():
-            if name not in self.ring:
-                self.ring[name] = np.empty((capacity, *column.shape[1:]), column.dtype)
-            self.ring[name][places] = column
-        self.added += len(following)
-        if not self.added:
+            ring = self.memory.get(name, column[:0])
+            if len(ring) < filled:  # it grows by doubling, so that checkpoints hold little waste
+                room = min(2 * filled, capacity) - len(ring)
+                ring = np.concatenate([ring, np.zeros((room, *column.shape[1:]), column.dtype)])
+            self.memory[name] = ring
+            ring[places] = column
+        if not added:
             return None
-        size = self.method.updates * self.method.minibatch
-        rows = rng.integers(min(self.added, capacity), size=size)
-        return {name: column.take(rows, axis=0) for name, column in self.ring.items()}
+        rows = rng.integers(filled, size=self.method.updates * self.method.minibatch)
+        return {name: self.memory[name].take(rows, axis=0) for name in columns}

@@ -41,15 +41,16 @@ class FuzzyReplay(Replay):
     """Clusters the first round's states, and labels every next state by its cluster."""
 
     method: FuzzyDQN
-    centres: Floats | None = None
 
     def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
         columns = super().__call__(fresh, module, rng)
         if not (columns and self.discount):
             return columns
-        if self.centres is None:
-            self.centres = self._cluster(fresh, rng)
-        shares = memberships(columns["next_features"], self.centres, self.method.fuzziness)
+        if "centres" not in self.memory:
+            self.memory["centres"] = self._cluster(fresh, rng)
+        shares = memberships(
+            columns["next_features"], self.memory["centres"], self.method.fuzziness
+        )
         return columns | {"next_choices": shares.argmax(axis=1, keepdims=True)}
 
     def _cluster(self, fresh: Transitions, rng: np.random.Generator) -> Floats:

@@ -9,6 +9,7 @@ from torch import Tensor
 from marl_grid.core.arrays import Arrays
 from marl_grid.training.learner import ArrayLearner, ArrayModule, Batch
 from marl_grid.training.methods import HDP
+from marl_grid.training.optimizers import Descent
 from marl_grid.training.transitions import Transitions
 
 
@@ -18,8 +19,7 @@ class HDPModule(ArrayModule):
 
 
 class HDPLearner(ArrayLearner):
-    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(parameters, self.method.lr)
+    optimizer_class = Descent
 
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
@@ -36,6 +36,7 @@ class Steps:
     def __init__(self, method: HDP, discount: float) -> None:
         self.discount = discount
         self.scalars: dict[str, float] = {}
+        self.memory: Arrays = {}
 
     def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
         network, features = module.network, fresh.columns["features"]
@@ -45,9 +46,9 @@ class Steps:
         if not len(rows):
             return None
         with torch.no_grad():
-            expected = network.value(torch.from_numpy(features)).mean().item() * network.unit
+            expected = network.value(torch.tensor(features).to(network.discount)).mean().item()
         earned = fresh.advantages(np.zeros_like(fresh.rewards), self.discount, decay=1.0)
-        self.scalars = {"critic": expected, "return": float(earned.mean())}
+        self.scalars = {"critic": expected * network.unit, "return": float(earned.mean())}
         return {
             "features": features[rows],
             "next_features": features[fresh.following[rows]],

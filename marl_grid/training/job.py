@@ -19,6 +19,9 @@ class Job:
     budgets: list[float]
     seed: int
     workers: int = 0
+    learners: int = 0  # remote ones
+    gpus: float = 0  # for each of those
+    threads: int = 1
 
     @property
     def simulation(self) -> Simulation:

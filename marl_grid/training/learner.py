@@ -1,21 +1,32 @@
 """The RLlib module and learner that every algorithm builds on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
+from marl_grid.core.arrays import Arrays, group, prefixed
 from marl_grid.core.draws import derive
-from marl_grid.networks.architectures import torch_seed
+from marl_grid.networks.architectures import load_weights, torch_seed, weights_of
 from marl_grid.networks.player import NetworkPlayer
-from marl_grid.training.methods import Method
+from marl_grid.training.job import Job
+from marl_grid.training.methods import BatchBuilder
+from marl_grid.training.optimizers import Adam, Descent
+from marl_grid.training.transitions import Transitions
 
 Batch = dict[str, Tensor]
+
+
+class Lesson(NamedTuple):
+    losses: dict[str, float]
+    scalars: dict[str, float]
+    weights: dict[str, Arrays]
 
 
 class ArrayModule(TorchRLModule):
@@ -35,19 +46,32 @@ class ArrayModule(TorchRLModule):
 
 
 class ArrayLearner(TorchLearner):
-    """Subclasses write `compute_loss_for_module`, as for any RLlib learner."""
+    """Subclasses write `compute_loss_for_module`, as for any RLlib learner.
 
-    @property
-    def method(self) -> Any:
-        return self.config.job.method
+    Several learners all build the same minibatches, and each takes a slice of every one. They
+    therefore learn what one would, and any of them holds the whole state.
+    """
+
+    optimizer_class: type[Descent] = Adam
+
+    def build(self) -> None:
+        self.job: Job = self.config.job
+        self.method: Any = self.job.method
+        if self.job.learners:
+            torch.set_num_threads(self.job.threads)
+        super().build()
+        make = self.method.parts().builder
+        self.builders: dict[str, BatchBuilder] = {
+            role: make(self.method, discount) for role, discount in self.job.discounts.items()
+        }
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         parameters = [p for p in self.module[module_id].parameters() if p.requires_grad]
-        optimizer = self.make_optimizer(parameters)
+        optimizer = self.optimizer_class(parameters)
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=parameters)
 
-    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        return torch.optim.Adam(parameters, self.method.lr, fused=True)
+    def _make_modules_ddp_if_necessary(self) -> None:
+        """`_gradients` sums over the learners itself."""
 
     def minibatches(self, role: str, columns: Batch, seed: int) -> Iterator[Batch]:
         """A gradient step follows each. By default, one pass over the rows in their order."""
@@ -57,36 +81,73 @@ class ArrayLearner(TorchLearner):
         for part in zip(*parts, strict=True):
             yield dict(zip(columns, part, strict=True))
 
-    def update(
-        self, *, training_data: Any, progress: float, seed: int, **_: Any
-    ) -> dict[str, float]:
-        """Take all of a round's gradient steps, and return each role's mean loss.
+    def learn(self, transitions: dict[str, Transitions], progress: float, seed: int) -> Lesson:
+        """Take all of a round's gradient steps.
 
-        RLlib's own loop checks every gradient twice and logs a dozen metrics per minibatch, which
+        RLlib's `update` checks every gradient twice and logs a dozen metrics per minibatch, which
         takes longer than the step itself for small networks.
         """
-        method: Method = self.method
-        losses = {}
+        lr = self.method.lr * (1 - progress * self.method.anneal)
+        losses: dict[str, float] = {}
+        scalars: dict[str, float] = {}
         # Adam's moments for idle weights decay into denormal numbers, which are very slow.
         torch.set_flush_denormal(True)
         with ExitStack() as stack:
             stack.callback(torch.set_flush_denormal, False)
             stack.enter_context(torch_seed(seed))
-            for role, rows in training_data.batch.policy_batches.items():
-                module, optimizer = self.module[role], self.get_optimizer(role)
-                self._set_optimizer_lr(optimizer, method.lr * (1 - progress * method.anneal))
+            for role, fresh in transitions.items():
+                builder, optimizer = self.builders[role], self.get_optimizer(role)
+                rng = np.random.default_rng(derive(seed, "replay", role))
+                if not (rows := builder(fresh, self.module[role], rng)):
+                    continue
                 columns = {name: torch.as_tensor(rows[name], device=self.device) for name in rows}
                 seen = []
                 for batch in self.minibatches(role, columns, derive(seed, role)):
-                    loss = self.compute_loss_for_module(
-                        module_id=role,
-                        config=self.config,
-                        batch=batch,
-                        fwd_out=module.forward_train(batch),
-                    )
-                    optimizer.zero_grad()
-                    loss.backward()
-                    optimizer.step()
-                    seen.append(loss.detach())
+                    loss, *gradients = self._gradients(role, batch, optimizer.parameters)
+                    optimizer.descend(gradients, lr)
+                    seen.append(loss)
                 losses[role] = torch.stack(seen).mean().item()
-        return losses
+                scalars |= {f"{role}/{name}": value for name, value in builder.scalars.items()}
+        return Lesson(losses, scalars, self.network_weights())
+
+    def network_weights(self) -> dict[str, Arrays]:
+        return {role: weights_of(self.module[role].network) for role in self.builders}
+
+    def memory(self) -> Arrays:
+        """All that learning needs to go on. Its random numbers follow from the round's number."""
+        arrays: Arrays = {}
+        for role, builder in self.builders.items():
+            moments = enumerate(self.get_optimizer(role).memory)
+            arrays |= prefixed(f"{role}/module", weights_of(self.module[role]))
+            arrays |= {f"{role}/optimizer/{n}": tensor.cpu().numpy() for n, tensor in moments}
+            arrays |= prefixed(f"{role}/builder", builder.memory)
+        return arrays
+
+    def recall(self, arrays: Arrays) -> None:
+        for role, builder in self.builders.items():
+            load_weights(self.module[role], group(f"{role}/module", arrays))
+            for n, tensor in enumerate(self.get_optimizer(role).memory):
+                tensor.copy_(torch.tensor(arrays[f"{role}/optimizer/{n}"]))
+            saved = group(f"{role}/builder", arrays)
+            builder.memory = {name: array.copy() for name, array in saved.items()}
+
+    def _gradients(self, role: str, batch: Batch, parameters: list[Tensor]) -> Sequence[Tensor]:
+        """The loss, and then each parameter's gradient."""
+        peers, rows = max(self.job.learners, 1), len(batch["features"])
+        if rows >= peers > 1:
+            own = slice(torch.distributed.get_rank(), None, peers)
+            batch = {name: column[own].contiguous() for name, column in batch.items()}
+        loss = self.compute_loss_for_module(
+            module_id=role,
+            config=self.config,
+            batch=batch,
+            fwd_out=self.module[role].forward_train(batch),
+        )
+        found = loss.detach(), *torch.autograd.grad(loss, parameters, materialize_grads=True)
+        if peers == 1:
+            return found
+        share = len(batch["features"]) / rows if rows >= peers else 1 / peers
+        flat = torch.cat([tensor.flatten() for tensor in found]) * share
+        torch.distributed.all_reduce(flat)
+        parts = flat.split([tensor.numel() for tensor in found])
+        return [part.view(tensor.shape) for part, tensor in zip(parts, found, strict=True)]

@@ -15,6 +15,8 @@ from unittest.mock import patch
 import ray
 from ray._private import ray_constants
 
+from marl_grid.core.settings import user_modules
+
 # Ray reads its token once per process.
 _TOKEN = secrets.token_hex(32)
 
@@ -29,7 +31,7 @@ def loopback_only() -> Iterator[None]:
 
 
 @contextmanager
-def local_ray(cpus: int) -> Iterator[None]:
+def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
     """Run Ray for the length of the block, unless the caller already has one."""
     if ray.is_initialized():
         yield
@@ -39,7 +41,10 @@ def local_ray(cpus: int) -> Iterator[None]:
         scratch = stack.enter_context(TemporaryDirectory(prefix="mg", ignore_cleanup_errors=True))
         # Without this file in its home, Ray asks cloud metadata addresses where it is running.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
-        home = {"HOME": str(Path.home())}
+        # Tune's trials change their working folder, and must still find the user's modules.
+        folders = [str(Path(path).parent) for path in user_modules()]
+        search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *folders]))
+        inherited = {"HOME": str(Path.home()), "PYTHONPATH": search}
         lasting = {
             "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
             "RAY_USAGE_STATS_ENABLED": "0",
@@ -55,10 +60,10 @@ def local_ray(cpus: int) -> Iterator[None]:
             ray.init(
                 address="local",
                 num_cpus=cpus,
-                num_gpus=0,
+                num_gpus=gpus,
                 include_dashboard=False,
                 logging_level=logging.ERROR,
-                runtime_env={"env_vars": home},
+                runtime_env={"env_vars": inherited},
                 _temp_dir=scratch,
             )
         yield

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 class BatchBuilder(Protocol):
     scalars: dict[str, float]  # about the last round, for learning curves
+    memory: Arrays  # what it keeps between rounds, which goes into checkpoints
 
     def __call__(
         self, fresh: "Transitions", module: Any, rng: np.random.Generator

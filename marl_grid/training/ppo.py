@@ -30,8 +30,9 @@ class PPOLearner(ArrayLearner):
         rng = np.random.default_rng(seed)
         for _ in range(self.method.epochs):
             order = torch.as_tensor(rng.permutation(len(columns["features"])), device=self.device)
-            shuffled = {name: column.index_select(0, order) for name, column in columns.items()}
-            yield from super().minibatches(role, shuffled, seed)
+            # Gathered one minibatch at a time, so that the rows are still in the cache.
+            for rows in order.tensor_split(-(-len(order) // self.method.minibatch)):
+                yield {name: column.index_select(0, rows) for name, column in columns.items()}
 
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
@@ -52,6 +53,7 @@ class Advantages:
     def __init__(self, method: PPO, discount: float) -> None:
         self.method, self.discount = method, discount
         self.scalars: dict[str, float] = {}
+        self.memory: Arrays = {}
 
     def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
         if not len(fresh):

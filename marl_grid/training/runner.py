@@ -11,8 +11,10 @@ from ray.rllib.env.env_runner import EnvRunner
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints, Metrics, join_metrics
 from marl_grid.core.chain import Episodes, Rollout, rollouts
 from marl_grid.core.draws import Draws
+from marl_grid.core.errors import InputError
 from marl_grid.networks.architectures import load_weights
 from marl_grid.networks.player import NetworkPlayer
+from marl_grid.training.cluster import code_digest
 from marl_grid.training.job import Job
 from marl_grid.training.methods import Method
 from marl_grid.training.transitions import Transitions
@@ -50,6 +52,8 @@ class ArrayRunner(EnvRunner):
         super().__init__(config=config, **kwargs)
         self.job: Job = config.job
         if self.worker_index:
+            if config.code != code_digest():  # on a node that joined after the run's own check
+                raise InputError("a runner's node has another version of marl_grid")
             torch.set_num_threads(1)
         self.explorers = {
             role: Explorer(self.job.learner(role), self.job.method) for role in self.job.discounts
@@ -84,10 +88,6 @@ class ArrayRunner(EnvRunner):
             transitions[role] = Transitions.from_steps(explorer.decisions, mask, earned)
             explorer.decisions = []
         return Sample(transitions, rollout.finish())
-
-    def apply(self, func: Any, *args: Any, **kwargs: Any) -> Any:
-        """Let an error reach the user. RLlib would end the worker and report only its death."""
-        return func(self, *args, **kwargs)
 
     def assert_healthy(self) -> None:
         assert self.explorers

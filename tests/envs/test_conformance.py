@@ -23,6 +23,7 @@ CASES = {
         "spectrum",
         {"stages": 30, "neighbourhoods": 3, "channels": 14, "buffer": 2},
     ),
+    "foreign": ("pettingzoo", {"path": "mpe2.simple_adversary_v3:parallel_env"}),
     "spectrum-calm": ("spectrum", {"stages": 30, "attacker": False, "decide": "always"}),
 }
 
@@ -82,7 +83,7 @@ def test_making_an_environment_imports_neither_ray_nor_torch():
     code = """if True:
         import sys, marl_grid
         from marl_grid.envs import ENVIRONMENTS
-        for name in ENVIRONMENTS:
+        for name in ENVIRONMENTS.keys() - {"pettingzoo"}:
             marl_grid.parallel_env(name).reset()
         assert not {"ray", "torch"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True)

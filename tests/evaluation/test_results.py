@@ -9,6 +9,7 @@ from toys import figure
 import marl_grid
 
 ATTACKS = ["rigger", "rigger_vs_defended", "fgsm", "noise", "overstate", "large_order"]
+DEFENSES = ["none", "defended", "robust"]
 
 
 def test_every_attack_meets_every_defense_at_every_budget(smoke):
@@ -16,7 +17,7 @@ def test_every_attack_meets_every_defense_at_every_budget(smoke):
     pd.testing.assert_frame_equal(pd.read_csv(smoke.folder / "results.csv"), table)
     cells = table.query("metric == 'damage' and role == 'buyer'")[["attack", "budget", "defense"]]
     assert sorted(cells.itertuples(index=False)) == sorted(
-        product(ATTACKS, [0, 5], ["none", "defended", "robust"])
+        [*product(ATTACKS, [0, 5], DEFENSES), *product(["worst"], [5], DEFENSES)]
     )
     assert (table.low <= table.value).all() and (table.value <= table.high).all()
     adapted = set(table[table.adapted][["attack", "defense"]].itertuples(index=False))

@@ -46,7 +46,7 @@ def test_overrides():
         ("env.name=markt", "Did you mean 'market'"),
         ("env.charging=missing.csv", "missing.csv"),
         ("env.attacker.side=none", "there is no attacker"),
-        ("workers=100000", "workers: 100000 is more than"),
+        ("workers=9999", "workers: 9999 is more than"),
         ("budgets=[-1]", "budgets.0"),
         ("budgets=[.nan]", "finite"),
         ("budgets=[0]", "and a budget above 0"),

@@ -71,7 +71,7 @@ def assert_same_loss_and_gradients(algorithm, columns, stock, batch, own, theirs
 def test_ppo(charges):
     method = PPO(batch=2000, clip=0.1, entropy=0.03, gae_lambda=0.8, value_weight=0.7)
     algorithm, fresh = ours(method, charges)
-    module = algorithm.modules["buyer"]
+    module = algorithm.learner_group._learner.module["buyer"]
     config = PPOConfig().training(
         gamma=0.9,
         lambda_=0.8,
@@ -86,7 +86,7 @@ def test_ppo(charges):
     own = parameters(module.network, module.critic)
     theirs = parameters(twin.encoder.actor_encoder, twin.pi, twin.encoder.critic_encoder, twin.vf)
     copy(own, theirs)
-    columns = algorithm.builders["buyer"](fresh, module, None)
+    columns = algorithm.learner_group._learner.builders["buyer"](fresh, module, None)
 
     features, order, episodes = fresh.columns["features"], [], []
     for first in np.setdiff1d(np.arange(len(fresh)), fresh.following):
@@ -132,7 +132,7 @@ def test_ppo(charges):
 
 def test_double_dqn(charges):
     algorithm, fresh = ours(DQN(batch=2000, updates=1), charges)
-    module = algorithm.modules["buyer"]
+    module = algorithm.learner_group._learner.module["buyer"]
     module.target.load_state_dict(MLP().seeded(module.player.layout, 100, seed=5).state_dict())
     config = DQNConfig().training(gamma=0.9, dueling=False, double_q=True, td_error_loss_fn="mse")
     stock = stock_learner(config, head_fcnet_hiddens=[])
@@ -140,7 +140,9 @@ def test_double_dqn(charges):
     own, theirs = parameters(module.network), parameters(twin.encoder, twin.af)
     copy(own, theirs)
     copy(parameters(module.target), parameters(twin._target_encoder, twin._target_af))
-    columns = algorithm.builders["buyer"](fresh, module, np.random.default_rng(0))
+    columns = algorithm.learner_group._learner.builders["buyer"](
+        fresh, module, np.random.default_rng(0)
+    )
     columns["target_outputs"] = module.target(torch.tensor(columns["next_features"]))
     ended = columns["discounts"] == 0
     assert ended.mean() == pytest.approx(np.mean(fresh.following < 0), abs=0.05)
@@ -160,8 +162,13 @@ def test_double_dqn(charges):
 
 def test_the_target_network_is_copied_on_schedule(charges):
     algorithm, fresh = ours(DQN(batch=2000, updates=4, minibatch=8, target_every=3), charges)
-    learner, module = algorithm.learner_group._learner, algorithm.modules["buyer"]
-    columns = algorithm.builders["buyer"](fresh, module, np.random.default_rng(0))
+    learner, module = (
+        algorithm.learner_group._learner,
+        algorithm.learner_group._learner.module["buyer"],
+    )
+    columns = algorithm.learner_group._learner.builders["buyer"](
+        fresh, module, np.random.default_rng(0)
+    )
     columns = {name: torch.as_tensor(column) for name, column in columns.items()}
     last = module.network[-1]
     last.weight.data.zero_(), last.bias.data.zero_()

@@ -68,11 +68,13 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, m
         return {"guesser": rewards["guesser"] * np.nan} if next(calls) > 20 else rewards
 
     monkeypatch.setattr(Guess, "step", poisoned)
-    with pytest.raises(TrainingError, match=r"loss of 'guesser' is nan.*last good checkpoint"):
-        run(tmp_path, **guessing("ppo", "discrete"))
+    with pytest.raises(
+        TrainingError, match=r"loss of 'guesser' is nan.*last good checkpoint"
+    ) as stop:
+        run(tmp_path, **guessing("ppo", "discrete"), checkpoint_seconds=0)
     assert len(pd.read_csv(tmp_path / "run/progress.csv")) in range(2, 6)
     assert not (tmp_path / "run/policies").exists()
-    policy = marl_grid.load_policy(tmp_path / "run/checkpoints/0/a", "guesser")
+    policy = marl_grid.load_policy(str(stop.value).rpartition(" is in ")[2], "guesser")
     assert all(
         np.isfinite(w).all() for w in weights_of(policy.lineup.players["guesser"].network).values()
     )

@@ -17,7 +17,8 @@ from ray.tune import register_env
 from toys import write_config
 
 import marl_grid
-from marl_grid.envs import ENVIRONMENTS
+from marl_grid.networks.architectures import weights_of
+from marl_grid.policies.storage import load_stage
 from marl_grid.training.local_ray import local_ray
 
 TESTS = str(Path(__file__).parent.parent)
@@ -90,6 +91,28 @@ class TestRemoteRunners:
         assert len(curves[0]) > 2
         np.testing.assert_allclose(*curves, rtol=1e-3)
 
+    def test_several_learners_learn_what_one_does(self, tmp_path):
+        method = {"name": "dqn", "batch": 500, "updates": 5, "minibatch": 33}
+        stages = [{"name": "a", "learn": {"buyer": None}, "algorithm": method, "steps": 1500}]
+        config, weights = write_config(tmp_path, env="market", stages=stages), []
+        for learners in (0, WORKERS):
+            out = marl_grid.train(
+                config, [f"learners={learners}"], out=tmp_path / str(learners), quiet=True
+            )
+            weights.append(weights_of(load_stage(out, "a").players["buyer"].network))
+        for name, array in weights[0].items():
+            np.testing.assert_allclose(weights[1][name], array, atol=2e-4)
+
+    def test_a_run_goes_on_with_workers_that_get_its_weights(self, tmp_path):
+        """A stale worker would guess at random, and score 1/9."""
+        method = {"name": "ppo", "batch": 1000, "minibatch": 125, "lr": 0.005}
+        stage = {"name": "a", "learn": {"guesser": None}, "algorithm": method, "steps": 15_000}
+        config = write_config(tmp_path, env="toys:Guess", stages=[stage])
+        out = marl_grid.train(config, out=tmp_path / "run", quiet=True)
+        marl_grid.resume(out, [f"workers={WORKERS}", "stages.a.steps=17000"], quiet=True)
+        later = pd.read_csv(out / "progress.csv").query("agent_steps > 15500")
+        assert len(later) == 2 and (later["guesser/utility"] > 0.9).all()
+
     def test_a_bug_in_a_worker_stops_the_run(self, tmp_path):
         stages = [{"name": "a", "filters": ["toys:Broken"], "learn": {"buyer": None}, "steps": 100}]
         config = write_config(tmp_path, env="market", stages=stages, workers=1)
@@ -100,7 +123,7 @@ class TestRemoteRunners:
 @pytest.mark.usefixtures("ray_running")
 @pytest.mark.parametrize(
     ("name", "algorithm"),
-    [*((name, "ppo") for name in ENVIRONMENTS), ("market", "dqn"), ("meters", "dqn")],
+    [*((name, "ppo") for name in SMALL), ("market", "dqn"), ("meters", "dqn")],
 )
 def test_unmodified_rllib_trains(name, algorithm, tmp_path, monkeypatch):
     monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))

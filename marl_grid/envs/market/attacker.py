@@ -117,7 +117,7 @@ class PublishedMask:
         mean = np.zeros((2, 2))
         mean[1, list(SIGN).index(victim)] = 1 / traders
         moves = {f"{victim}.need": np.array([[1.0], [0.0]]), f"{victim}.market": mean}
-        self.surface = Surface(victim, moves, self._limits)
+        self.surface = Surface(victim, moves, self._limits, real=False)
 
     def _limits(self, state: Arrays) -> tuple[Floats, Floats]:
         need = state[f"{self.victim}.need"]

@@ -53,6 +53,7 @@ class Meters(Simulation):
     }
     networks = {"profile": f"{_HOME}.profile:ProfileNetwork"}
     budgets, usual_budget, max_budget = (0.25, 0.5, 1.0), 1.0, 1.0
+    drawn, drawn_steps = ("reported", "attacker.beta_day", "inspected"), 2 * 730
     players_defend, columns = True, COLUMNS
     victim, headline = "detector", ("detector", "roc_auc")
     budget_meaning = "The budget is the largest share of a day's bill that a thief may hide."
@@ -97,7 +98,7 @@ class Meters(Simulation):
             levers = {"detector.day": np.eye(self.intervals)}
             self.surfaces = {
                 "reports": Surface(
-                    "detector", levers, self.reports.limits, 0, "beta", self.reports.perturb
+                    "detector", levers, self.reports.limits, 0, "beta", commit=self.reports.perturb
                 )
             }
         self.provenance = homes.describe(self.pools)

@@ -12,8 +12,6 @@ from matplotlib.ticker import MaxNLocator
 from marl_grid.core.arrays import Arrays
 from marl_grid.envs.spectrum.settings import SpectrumSettings
 
-_STAGES = 150
-
 
 def draw_timeline(
     settings: SpectrumSettings, figure: Figure, plays: Mapping[str, list[Arrays]]
@@ -31,8 +29,8 @@ def draw_timeline(
     figure.set_size_inches(10, 0.6 + len(plays) * min(1 + 0.15 * settings.channels, 4))
     panels = figure.subplots(len(plays), squeeze=False, sharex=True)[:, 0]
     for axes, (label, states) in zip(panels, plays.items(), strict=True):
-        grid = np.zeros((settings.channels, min(len(states), _STAGES)), int)
-        for stage, state in enumerate(states[:_STAGES]):
+        grid = np.zeros((settings.channels, len(states)), int)
+        for stage, state in enumerate(states):
             grid[state["was_posed"][0], stage], grid[state["was_primary"][0], stage] = 2, 1
             channel = state["channel"][0]
             grid[channel[channel >= 0], stage] = holders[channel >= 0]

@@ -19,12 +19,19 @@ class HDPNetwork(SchedulerNetwork):
     differentiable = False
 
     hidden: list[int] = Field([35], min_length=1, max_length=1)
-    # The system model's weights. They are the environment's.
+    # The system model's weights. `prepare` sets them to the environment's.
     interruption: float = 0.0
     emergency: float = 0.0
 
     def prepare(self, settings: SpectrumSettings) -> None:
         self.interruption, self.emergency = settings.interruption, settings.emergency
+
+    def check(self, settings: SpectrumSettings) -> None:
+        if (self.interruption, self.emergency) != (settings.interruption, settings.emergency):
+            raise InputError(
+                f"hdp's model and critic are for env.interruption={self.interruption:g} and "
+                f"env.emergency={self.emergency:g}. Train it again for other weights."
+            )
 
     def build(self, layout: Layout, outputs: int) -> nn.Module:
         if outputs == 1:

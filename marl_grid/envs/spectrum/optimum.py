@@ -90,7 +90,7 @@ def solve(settings_json: str) -> Solution:
         gain = np.minimum.reduce(options) - values
         # The optimum lies between the least and the largest gain.
         if np.ptp(gain) < 1e-3 * max(gain.max(), 1e-3):
-            bits = np.array([sum(1 << m for m in served) for served in costs], np.int8)
+            bits = np.array([sum(1 << m for m in served) for served in costs], np.int16)
             return Solution(
                 float(gain.max() + gain.min()) / 2, bits[np.argmin(options, axis=0)], number
             )

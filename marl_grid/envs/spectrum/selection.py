@@ -24,7 +24,9 @@ class Selection(Head):
         self.axes, self.outputs = sgus, sgus + 1
 
     def best(self, outputs: Tensor) -> Array:
-        return np.argsort(-outputs[:, :-1].numpy(force=True), axis=1, kind="stable")
+        """Priorities. They are rounded, so that SGUs in the same state tie and draw lots."""
+        scores = outputs[:, :-1].numpy(force=True).astype(float).round(3)
+        return np.maximum(scores / 1000, -1).clip(max=1)
 
     def noise(self, draws: Draws, agents: int) -> Floats:
         return draws.uniform(agents, self.axes)
@@ -46,6 +48,8 @@ class Selection(Head):
         return -(logs.exp() * logs).sum(dim=1)
 
     def decode(self, choices: Array) -> Array:
+        if choices.dtype.kind == "f":
+            return choices
         priority = np.empty(choices.shape, np.float32)
         np.put_along_axis(priority, choices, np.linspace(1, -1, self.axes)[None], axis=1)
         return priority

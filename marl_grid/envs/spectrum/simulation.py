@@ -43,8 +43,9 @@ class Spectrum(Simulation):
     }
     networks = {"scorer": f"{_HOME}.scorer:Scorer", "hdp": f"{_HOME}.hdp:HDPNetwork"}
     budgets, usual_budget, max_budget = (0.0, 0.1, 0.3), 0.3, 1.0
+    drawn, drawn_steps = ("was_posed", "was_primary", "channel"), 150
     columns, acts_on = COLUMNS, ("channel.held",)
-    victim, headline = "scheduler", ("all", "cost")
+    victim, headline, headline_sign = "scheduler", ("all", "cost"), -1
     budget_meaning = (
         "The attacker earns the budget in tokens each stage. A false claim costs one token, and so "
         "does each stage for which it poses as a primary user."

@@ -1,0 +1,206 @@
+"""Anybody's PettingZoo parallel environment, as a simulation."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pydantic
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from pettingzoo import ParallelEnv
+
+from marl_grid.core.arrays import Arrays, Bools, Floats, Metrics, Ratio
+from marl_grid.core.chain import BATCH_AGENTS
+from marl_grid.core.draws import Draws
+from marl_grid.core.errors import InputError, suggest
+from marl_grid.core.features import Field
+from marl_grid.core.perturbation import Surface
+from marl_grid.core.settings import Settings, import_path
+from marl_grid.core.simulation import ActionSpace, Role, Simulation, Split
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_COPIES = 64  # of the environment, stepped side by side
+_LONGEST = 1000  # steps, where neither the settings nor the environment give a limit
+_MOST_LEVERS = 4096
+
+
+class ForeignSettings(Settings):
+    path: str  # module:function, which makes the environment
+    args: dict[str, Any] = {}
+    horizon: int | None = pydantic.Field(None, ge=1, le=100_000)  # by default, its max_cycles
+    roles: dict[str, str] = {}  # agent -> role, where that isn't its name without the number
+    attacker: str | None = None
+    victim: str | None = None  # by default, the last role that isn't the attacker
+
+
+class Foreign(Simulation):
+    settings_class = ForeignSettings
+    budgets, usual_budget = (0.0, 0.05, 0.2), 0.0
+    budget_meaning = "The budget is how far a perturbation may move each number that victims see."
+    settings: ForeignSettings
+
+    def __init__(self, settings: ForeignSettings) -> None:
+        self.settings, self._idle = settings, list[ParallelEnv]()
+        env = self._make()
+        limit = getattr(env.unwrapped, "max_cycles", None)
+        self.horizon = settings.horizon or int(limit or _LONGEST)
+        for agent in settings.roles.keys() - set(map(str, env.possible_agents)):
+            hint = suggest(agent, map(str, env.possible_agents))
+            raise InputError(f"env.roles: unknown agent '{agent}'. {hint}")
+        self.names: dict[str, list[Any]] = {}
+        for agent in env.possible_agents:
+            role = settings.roles.get(str(agent)) or re.sub(r"[\W_]*\d+$", "", str(agent))
+            self.names.setdefault(re.sub(r"\W", "_", role) or "agent", []).append(agent)
+        self.roles, self.fields, self.spaces = {}, {}, {}
+        for role, agents in self.names.items():
+            seen, actions = self.spaces[role] = _spaces(env, role, agents)
+            bounds = float(seen.low.min()), float(seen.high.max())
+            self.fields[f"{role}.observation"] = Field(
+                *bounds, shape=(seen.low.size,), exposed=True
+            )
+            self.roles[role] = Role(len(agents), _from_zero(actions), (f"{role}.observation",))
+        for key in ("attacker", "victim"):
+            if (role := getattr(settings, key)) and role not in self.roles:
+                raise InputError(f"env.{key}: no role '{role}'. {suggest(role, self.roles)}")
+        self.attacker = settings.attacker
+        if not self.defenders or (settings.victim and settings.victim == self.attacker):
+            raise InputError("env.attacker: some other role must be its victim")
+        self.victim = settings.victim or self.defenders[-1]
+        self.headline = self.victim, "utility"
+        self.provenance = f"The environment is {settings.path}."
+        name = f"{self.victim}.observation"
+        self.surfaces = {}
+        if (width := self.fields[name].width) <= _MOST_LEVERS:
+            self.surfaces["observations"] = Surface(
+                self.victim, {name: np.eye(width)}, self._limits
+            )
+        self._idle.append(env)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle": []}  # a worker makes its own
+
+    @property
+    def footprint(self) -> int:
+        return max(super().footprint, BATCH_AGENTS // _COPIES)
+
+    def reset(self, draws: Draws, budget: Floats, split: Split) -> Arrays:
+        count = len(budget)
+        state: Arrays = {"envs": np.empty(count, object), "budget": budget}
+        state["steps"] = np.zeros(count, np.int64)
+        for role, spec in self.roles.items():
+            state[f"{role}.return"] = np.zeros((count, spec.count))
+            width = self.fields[f"{role}.observation"].width
+            state[f"{role}.observation"] = np.zeros((count, spec.count, width), np.float32)
+            state[f"{role}.acts"] = np.zeros((count, spec.count), bool)
+        for e, seed in enumerate(draws.integers(2**31).tolist()):
+            state["envs"][e] = env = self._idle.pop() if self._idle else self._make()
+            self._take(state, e, env.reset(seed=seed)[0])
+        return state
+
+    def observe(self, state: Arrays) -> Arrays:
+        names = [*self.fields, *(f"{role}.acts" for role in self.roles)]
+        return {name: state[name].copy() for name in names}
+
+    def step(self, state: Arrays, actions: Arrays, acting: Arrays, draws: Draws) -> Arrays:
+        rewards = {role: np.zeros(acting[role].shape) for role in self.roles}
+        chosen = {}
+        for role, spec in self.roles.items():
+            space = self.spaces[role][1]
+            own = actions[role] + (0 if isinstance(spec.actions, Box) else space.start)
+            chosen[role] = own.tolist() if isinstance(space, Discrete) else own.astype(space.dtype)
+        for e, env in enumerate(state["envs"]):
+            if env is None:
+                continue
+            moves = {
+                agent: chosen[role][e][n]
+                for role, agents in self.names.items()
+                for n, agent in enumerate(agents)
+                if state[f"{role}.acts"][e, n]
+            }
+            seen, earned, *_ = env.step(moves)
+            for role, agents in self.names.items():
+                rewards[role][e] = [earned.get(agent, 0.0) for agent in agents]
+            state["steps"][e] += 1
+            self._take(state, e, seen)
+        for role, earned in rewards.items():
+            state[f"{role}.return"] += earned
+        return rewards
+
+    def over(self, state: Arrays) -> bool:
+        return all(env is None for env in state["envs"])
+
+    def metrics(self, state: Arrays) -> Metrics:
+        returns = {role: state[f"{role}.return"] for role in self.roles}
+        return {
+            **{(r, "utility"): Ratio.per_episode(own.mean(axis=1)) for r, own in returns.items()},
+            ("all", "return"): Ratio.per_episode(np.hstack(list(returns.values())).sum(axis=1)),
+            ("all", "steps"): Ratio.per_episode(1.0 * state["steps"]),
+        }
+
+    def tampered(self, state: Arrays) -> Bools:
+        return np.zeros((len(state["budget"]), 1), bool)
+
+    def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
+        figure.set_size_inches(7, 3.2)
+        axes = figure.subplots()
+        for label, states in plays.items():
+            axes.plot([state[f"{self.victim}.return"].mean() for state in states], label=label)
+        axes.set(xlabel="step", ylabel=f"return so far, per {self.victim}")
+        axes.legend()
+
+    def _make(self) -> ParallelEnv:
+        path = self.settings.path
+        make = import_path(path, "env.path")
+        try:
+            env = make(**self.settings.args)
+        except TypeError as error:
+            raise InputError(f"env.args: {path} can't be called with these: {error}") from None
+        if not isinstance(env, ParallelEnv):
+            raise InputError(f"env.path: {path} makes no PettingZoo ParallelEnv")
+        return env
+
+    def _take(self, state: Arrays, e: int, seen: Mapping[Any, Any]) -> None:
+        """Note what an environment shows, and put it by once its episode is over."""
+        env = state["envs"][e]
+        alive = set(env.agents) if state["steps"][e] < self.horizon else set()
+        for role, agents in self.names.items():
+            for n, agent in enumerate(agents):
+                state[f"{role}.acts"][e, n] = agent in alive
+                if agent in seen:
+                    state[f"{role}.observation"][e, n] = np.ravel(seen[agent])
+        if not alive:
+            self._idle.append(env)
+            state["envs"][e] = None
+
+    def _limits(self, state: Arrays) -> tuple[Floats, Floats]:
+        seen, space = state[f"{self.victim}.observation"], self.spaces[self.victim][0]
+        reach = state["budget"][:, None, None] * state[f"{self.victim}.acts"][..., None]
+        low, high = (np.clip(end.ravel() - seen, -reach, reach) for end in (space.low, space.high))
+        return np.minimum(low, 0), np.maximum(high, 0)
+
+
+def _spaces(env: ParallelEnv, role: str, agents: list[Any]) -> tuple[Box, Any]:
+    seen, actions = env.observation_space(agents[0]), env.action_space(agents[0])
+    for agent in agents:
+        if (env.observation_space(agent), env.action_space(agent)) != (seen, actions):
+            raise InputError(
+                f"env.roles: {agents[0]} and {agent} have different spaces, so they can't share "
+                f"the role '{role}'. Give one its own, as in env.roles.{agent}=other"
+            )
+    if not isinstance(seen, Box):
+        raise InputError(f"env.path: {agents[0]} observes a {type(seen).__name__}, not a Box")
+    bounded = isinstance(actions, Box) and actions.is_bounded() and actions.low.dtype.kind == "f"
+    if not (bounded or isinstance(actions, Discrete | MultiDiscrete)):
+        raise InputError(
+            f"env.path: the actions of {agents[0]} are {actions}. They must be Discrete, "
+            "MultiDiscrete or a bounded Box of floats."
+        )
+    return seen, actions
+
+
+def _from_zero(space: ActionSpace) -> ActionSpace:
+    if isinstance(space, Box):
+        return Box(space.low.astype(np.float32), space.high.astype(np.float32))
+    return MultiDiscrete(space.nvec) if isinstance(space, MultiDiscrete) else Discrete(int(space.n))

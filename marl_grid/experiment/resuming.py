@@ -1,0 +1,80 @@
+"""What may change when a run goes on, and what a longer stage makes stale."""
+
+from collections.abc import Iterator
+from itertools import count, zip_longest
+from pathlib import Path
+from typing import Any
+
+from marl_grid.core.errors import InputError
+from marl_grid.experiment.config import Config
+from marl_grid.experiment.folder import Record
+from marl_grid.experiment.trials import expand
+from marl_grid.policies.storage import DESCRIPTION, stage_folder
+
+_FREE = "workers", "learners", "gpus", "threads", "parallel", "wait", "checkpoint_seconds"
+_RESULTS = "results.csv", "report.html", "sweep.csv"
+
+
+def check_changes(old: Config, new: Config, then: Record, now: Record) -> list[str]:
+    """Refuse a change that would make it another experiment, and return warnings."""
+    before, after = (_leaves(config.model_dump(mode="json"), "") for config in (old, new))
+    was, is_now = dict(before), dict(after)
+    for key in was | is_now:
+        first, second = was.get(key), is_now.get(key)
+        if key in _FREE or (key.startswith("stages.") and key.split(".")[2:] == ["run"] and first):
+            continue
+        if str(first) in then.data and str(second) in now.data:  # the file may have moved
+            if then.data[first] != now.data[second]:  # type: ignore[index]
+                raise InputError(f"{key}: {second} isn't the data that this run began with")
+        elif key.startswith("stages.") and key.split(".")[2:] == ["steps"] and first and second:
+            if second < first:
+                raise InputError(f"{key}: can grow from {first:,}, but not shrink")
+        elif first != second:
+            raise InputError(
+                f"{key}: can't change from {first} to {second} in a run that has begun. "
+                f"Only a stage's steps and {', '.join(_FREE)} can."
+            )
+    for path, digest in now.data.items():
+        if digest not in then.data.values():
+            raise InputError(f"{path}: isn't the data that this run began with")
+    return [
+        f"This run began with {name} {version}, and goes on with {now.versions.get(name)}."
+        for name, version in then.versions.items()
+        if now.versions.get(name) != version
+    ]
+
+
+def set_aside(folder: Path, old: Config, new: Config) -> Path | None:
+    """Move what longer stages outdate, and all that was built on it, to the returned folder."""
+    moves = []
+    for before, after in zip(expand(old), expand(new), strict=True):
+        stale: set[str] = set()
+        for was, stage in zip(before.config.stages, after.config.stages, strict=True):
+            attacks = [after.config.attacks.get(name) for name in stage.attack]
+            named = _leaves([stage.model_dump(exclude={"name", "run_stage"}), attacks], "")
+            built_on = not stage.run and any(value in stale for _, value in named)
+            if built_on or (stage.steps != was.steps and not stage.run):
+                stale.add(stage.name)
+                kinds = ("policies", "checkpoints") if built_on else ("policies",)
+                moves += [stage_folder(folder, stage.name, kind, after.number) for kind in kinds]
+    if not any((path / DESCRIPTION).exists() for path in moves):
+        return None
+    aside = next(path for n in count(1) if not (path := folder / "superseded" / str(n)).exists())
+    # The last stages first, so that a crash leaves none without what it was built on.
+    for path in [*(folder / name for name in _RESULTS), *reversed(moves)]:
+        if path.exists():
+            (target := aside / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+            path.rename(target)
+    return aside
+
+
+def _leaves(node: Any, key: str) -> Iterator[tuple[str, Any]]:
+    """Single values by their dotted keys."""
+    if isinstance(node, list):
+        names = [item["name"] for item in node] if key == "stages" else ()
+        node = {name or n: item for n, (item, name) in enumerate(zip_longest(node, names))}
+    if not isinstance(node, dict):
+        yield key, node
+        return
+    for name, child in node.items():
+        yield from _leaves(child, f"{key}.{name}".lstrip("."))

@@ -1,0 +1,195 @@
+"""A Ray to work on, the checks that it is fit for a run, and a map over its CPUs."""
+
+import logging
+import secrets
+import signal
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ray
+from ray import cloudpickle
+from ray.exceptions import AuthenticationError, RayTaskError
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from marl_grid.core.errors import InputError, TrainingError
+from marl_grid.core.settings import user_modules
+from marl_grid.networks.architectures import torch_threads
+from marl_grid.training.job import Job
+from marl_grid.training.local_ray import local_ray
+
+Bundles = list[dict[str, float]]  # what each process needs, by Ray's names
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@contextmanager
+def ray_session(address: str | None, cpus: int, gpus: int) -> Iterator[None]:
+    """The caller's own Ray, or the cluster at `address`, or else a new one with these resources."""
+    with ExitStack() as stack:
+        if not (address or ray.is_initialized()):
+            stack.enter_context(local_ray(cpus, gpus))
+        else:
+            if not ray.is_initialized():
+                stack.callback(ray.shutdown)
+                _connect(str(address))
+            _check_packages()
+        yield
+
+
+def _connect(address: str) -> None:
+    if "://" in address:
+        raise InputError(
+            f"--address: {address} is a client's or a dashboard's. Run on a node of the cluster, "
+            "with HOST:PORT or auto, or through ray job submit."
+        )
+    main = threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        if address != "auto":  # Ray itself would try for minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        modules = {"py_modules": user_modules()} if user_modules() else None
+        ray.init(address, runtime_env=modules, logging_level=logging.ERROR)
+    except (OSError, ValueError, OverflowError, AuthenticationError) as error:
+        raise InputError(f"--address: can't join a Ray cluster at {address}: {error}") from None
+    finally:
+        if main:
+            signal.signal(signal.SIGTERM, handler)
+
+
+def _digester() -> Callable[[], str | None]:
+    def digest() -> str | None:
+        """Nested, so that Ray sends its code to nodes that may not have this package."""
+        from hashlib import sha256
+        from importlib.util import find_spec
+
+        spec = find_spec("marl_grid")
+        if not (spec and spec.origin):
+            return None
+        files = sorted(Path(spec.origin).parent.rglob("*.py"))
+        return sha256("".join(file.read_text("utf-8") for file in files).encode()).hexdigest()[:8]
+
+    return digest
+
+
+code_digest = lru_cache(_digester())
+
+
+def _on_each_node(function: Callable[[], R]) -> dict[str, R]:
+    """By the name of each node that can take work."""
+    task, calls = ray.remote(num_cpus=0)(function), {}
+    for node in ray.nodes():
+        if node["Alive"] and node["Resources"].get("CPU"):
+            place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            name = f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})"
+            calls[name] = task.options(scheduling_strategy=place).remote()
+    return dict(zip(calls, ray.get(list(calls.values())), strict=True))
+
+
+def _check_packages() -> None:
+    for node, digest in _on_each_node(_digester()).items():
+        if digest != code_digest():
+            found = "another version of marl_grid" if digest else "no marl_grid"
+            raise InputError(f"the node {node} has {found}. Install the same one on every node.")
+
+
+def check_shared(folder: Path) -> None:
+    marker = folder.absolute() / f".{secrets.token_hex(8)}"
+    marker.touch()
+    try:
+        blind = [node for node, sees in _on_each_node(lambda: marker.exists()).items() if not sees]
+    finally:
+        marker.unlink()
+    if blind:
+        raise InputError(
+            f"{folder}: trials write here from every node, and {blind[0]} doesn't see it. "
+            "Choose a folder on shared storage with --out."
+        )
+
+
+def _has_room(bundles: Bundles, seconds: float) -> bool:
+    """Asking also makes a cluster that autoscales add nodes."""
+    request = placement_group(bundles)
+    try:
+        return bool(request.wait(seconds))
+    finally:
+        remove_placement_group(request)
+
+
+def await_room(bundles: Bundles, seconds: float, warn: Callable[[str], None]) -> None:
+    """Refuse what the cluster can never give, and wait a while for what it may."""
+    if not bundles:
+        return
+    needs = {kind: sum(bundle.get(kind, 0) for bundle in bundles) for kind in ("CPU", "GPU")}
+    for kind, need in needs.items():
+        if need > (limit := _limits()[kind]):
+            raise InputError(
+                f"workers and learners: need {need:g} {kind}s, and the cluster has {limit:g}"
+            )
+    if _has_room(bundles, min(seconds, 3)):
+        return
+    wanted = " and ".join(f"{need:g} {kind}s" for kind, need in needs.items() if need)
+    free, total = ray.available_resources(), ray.cluster_resources()
+    state = f"{free.get('CPU', 0):g} of the cluster's {total.get('CPU', 0):g} CPUs are free"
+    warn(f"Waiting up to {seconds:g} s for {wanted}: {state}.")
+    if not _has_room(bundles, seconds):
+        raise InputError(f"wait: there was no room for {wanted} within {seconds:g} s: {state}")
+
+
+def shrink(job: Job) -> Job:
+    """The job itself, or a smaller one if the cluster no longer has the nodes for it."""
+    limits = _limits()
+    cpus, gpus = int(limits["CPU"]), limits["GPU"]
+    if job.learners * job.threads > cpus or job.learners * job.gpus > gpus:
+        job = replace(job, learners=0, gpus=0)
+    spare = cpus - job.learners * job.threads
+    return replace(job, workers=spare) if job.workers > spare else job
+
+
+def _limits() -> dict[str, float]:
+    """The most that the cluster has, or can get by autoscaling."""
+    total = ray.cluster_resources()
+    most = ray._private.state.state.get_max_resources_from_cluster_config() or {}
+    return {kind: max(total.get(kind, 0), most.get(kind, 0)) for kind in ("CPU", "GPU")}
+
+
+def fetch(calls: Any) -> Any:
+    """`ray.get`, with our own errors as their plain messages."""
+    try:
+        return ray.get(calls)
+    except RayTaskError as error:
+        if isinstance(error.cause, InputError | TrainingError):
+            raise error.cause from None
+        raise
+
+
+def spread(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """`map` over the cluster. `work` and its data travel once to each worker."""
+    packed = ray.put(cloudpickle.dumps(work))
+    task = ray.remote(num_cpus=threads)(_do)
+    window = 4 * int(ray.cluster_resources().get("CPU", 1))
+    calls: deque[Any] = deque()
+    for item in items:
+        calls.append(task.remote([packed], item, threads))
+        if len(calls) > window:
+            yield fetch(calls.popleft())
+    while calls:
+        yield fetch(calls.popleft())
+
+
+@lru_cache(maxsize=1)
+def _unpacked(packed: Any) -> Callable[[Any], Any]:
+    return cloudpickle.loads(ray.get(packed))
+
+
+def _do(packed: list[Any], item: Any, threads: int) -> Any:
+    with torch_threads(threads):
+        return _unpacked(packed[0])(item)

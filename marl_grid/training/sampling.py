@@ -1,0 +1,56 @@
+"""Sampling on remote runners, some of which may be lost on the way."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import ObjectLostError, RayActorError
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
+
+from marl_grid.core.arrays import Ints
+from marl_grid.training.cluster import fetch
+from marl_grid.training.runner import Sample
+
+LOST = RayActorError, ObjectLostError
+
+
+class Runners:
+    """Ray restarts a lost runner where there is room. Meanwhile the others play its episodes, so
+    a loss changes no result. An error in a runner's own code is raised."""
+
+    def __init__(self, group: EnvRunnerGroup, notes: list[str]) -> None:
+        self.ready: list[Any] = list(group._worker_manager.actors().values())
+        self.absent: dict[Any, Any] = {}  # runner -> the call that it answers once it is back
+        self.notes = notes
+
+    def sample(self, shares: Sequence[Ints], local: Callable[..., Sample], **shared: Any) -> Sample:
+        """`local` plays what is left if no runner is."""
+        self._readmit()
+        parts: dict[int, Sample] = {}
+        while todo := [place for place in range(len(shares)) if place not in parts]:
+            if not self.ready:
+                parts |= {place: local(numbers=shares[place], **shared) for place in todo}
+            calls = [
+                (place, runner, runner.sample.remote(numbers=shares[place], **shared))
+                for place, runner in zip(todo, self.ready, strict=False)
+            ]
+            for place, runner, call in calls:
+                try:
+                    parts[place] = fetch(call)
+                except LOST:
+                    self.ready.remove(runner)
+                    self.absent[runner] = runner.ping.remote()
+                    self.notes.append(f"A runner was lost. Going on with {len(self.ready)}.")
+        return Sample.join([parts[place] for place in range(len(shares))])
+
+    def _readmit(self) -> None:
+        for runner, call in list(self.absent.items()):
+            if ray.wait([call], timeout=0)[0]:
+                try:
+                    ray.get(call)
+                except LOST:
+                    self.absent[runner] = runner.ping.remote()
+                else:
+                    del self.absent[runner]
+                    self.ready.append(runner)
+                    self.notes.append(f"A runner is back. Going on with {len(self.ready)}.")
