@@ -13,6 +13,7 @@ from marl_grid.core.errors import TrainingError
 from marl_grid.core.features import Layout
 from marl_grid.core.filter import Examples, Filter, Filtered
 from marl_grid.core.simulation import Simulation
+from marl_grid.defenses.usual import usual_values
 from marl_grid.networks.architectures import MLP, load_weights, margins, weights_of
 from marl_grid.networks.supervised import fit_classifier
 
@@ -64,7 +65,7 @@ class Discriminator(Filter):
                 "threshold": np.array(threshold),
                 **prefixed("layout", layout.to_arrays()),
                 **prefixed("network", weights_of(network)),
-                **prefixed("usual", _usual(honest, layout, simulation.horizon)),
+                **prefixed("usual", usual_values(honest, layout, role)),
             }
             weights |= prefixed(role, fitted)
         return weights
@@ -97,13 +98,3 @@ class Discriminator(Filter):
 
 def _rows(observations: Arrays, layout: Layout, role: str) -> Floats:
     return layout.rows(observations, observations[f"{role}.acts"])
-
-
-def _usual(honest: Arrays, layout: Layout, horizon: int) -> Arrays:
-    """The honest mean, step by step, of each field that rests on others' reports."""
-    steps = [honest["step"] == step for step in range(horizon)]
-    return {
-        name: np.stack([honest[name][rows].mean(axis=(0, 1)) for rows in steps])
-        for name, field in layout.fields.items()
-        if field.exposed and field.per_agent
-    }

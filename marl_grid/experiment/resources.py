@@ -12,6 +12,7 @@ from joblib import cpu_count
 
 from marl_grid.core.errors import InputError
 from marl_grid.experiment.config import Config
+from marl_grid.training.job import learner_bundle
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
@@ -24,7 +25,7 @@ def allocated_cpus() -> int:
 
 def bundles(config: Config) -> list[dict[str, float]]:
     """What a trial's runners and learners need. RLlib looks for the runners' first."""
-    learner = {"CPU": float(config.threads), **({"GPU": config.gpus} if config.gpus else {})}
+    learner = learner_bundle(config.threads, config.gpus)
     return [{"CPU": 1.0}] * config.workers + [learner] * config.learners
 
 

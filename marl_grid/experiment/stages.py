@@ -75,29 +75,14 @@ class Stages:
         checkpoints = Checkpoints(stage_folder(self.out, name, "checkpoints", self.trial))
         try:
             try:
-                self._train(step, self._fitting_the_cluster(job), checkpoints)
-            except LearnerLost:
-                self.watcher.warn("A learner was lost. Learning goes on in this process.")
-                job = self._fitting_the_cluster(replace(job, learners=0, gpus=0))
                 self._train(step, job, checkpoints)
+            except LearnerLost as lost:
+                self.watcher.warn(f"{name}: {lost}. Learning goes on in this process.")
+                self._train(step, replace(job, learners=0, gpus=0), checkpoints)
         except TrainingError as error:
             kept = "".join(f". The last good checkpoint is in {p}" for p in checkpoints.saved()[:1])
             raise TrainingError(f"stage '{name}' stopped: {error}{kept}") from None
         checkpoints.prune(keep=1)
-
-    def _fitting_the_cluster(self, job: Job) -> Job:
-        """Nodes may have gone since the run began."""
-        if not (job.workers or job.learners):
-            return job
-        from marl_grid.training.cluster import shrink
-
-        fitting = shrink(job)
-        if fitting is not job:
-            self.watcher.warn(
-                f"The cluster has shrunk. This stage has {fitting.workers} runners and "
-                f"{fitting.learners} remote learners."
-            )
-        return fitting
 
     def _prepare(self, step: Step, job: Job, checkpoints: Checkpoints) -> Checkpoint | None:
         if saved := checkpoints.newest(self.watcher.warn):

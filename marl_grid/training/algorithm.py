@@ -22,8 +22,8 @@ from marl_grid.core.arrays import Arrays, Metrics, Ratio, tagged
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import TrainingError
 from marl_grid.networks.architectures import load_weights
-from marl_grid.training.cluster import code_digest, fetch
-from marl_grid.training.job import Job
+from marl_grid.training.cluster import code_digest, fetch, has_room
+from marl_grid.training.job import Job, learner_bundle
 from marl_grid.training.local_ray import loopback_only
 from marl_grid.training.runner import ArrayRunner, Sample
 from marl_grid.training.sampling import LOST, Runners
@@ -96,11 +96,18 @@ class ArrayAlgorithm(Algorithm):
         }
         self.env_runner_group = self.runners = None
         if job.workers:
-            self.env_runner_group = EnvRunnerGroup(config=config, local_env_runner=False)
+            # In a trial's placement group, the runners have the first bundles.
+            self.env_runner_group = EnvRunnerGroup(
+                config=config, local_env_runner=False, pg_offset=-1
+            )
             self.runners = Runners(self.env_runner_group, self.notes)
+        reserved = ray.util.get_current_placement_group() if job.learners else None
+        needs = [learner_bundle(job.threads, job.gpus)] * job.learners
+        if needs and not reserved and not has_room(needs, 30):  # RLlib would wait for ever
+            raise LearnerLost("there is no room for the learners")
         self.learner_group = config.build_learner_group(
             rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs),
-            placement_group=ray.util.get_current_placement_group() if job.learners else None,
+            placement_group=reserved,
         )
         self.weights: dict[str, Arrays] = self._ask("network_weights")
         self.rounds = self.agent_steps = 0

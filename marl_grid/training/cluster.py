@@ -8,7 +8,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +21,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from marl_grid.core.errors import InputError, TrainingError
 from marl_grid.core.settings import user_modules
 from marl_grid.networks.architectures import torch_threads
-from marl_grid.training.job import Job
 from marl_grid.training.local_ray import local_ray
 
 Bundles = list[dict[str, float]]  # what each process needs, by Ray's names
@@ -115,7 +113,7 @@ def check_shared(folder: Path) -> None:
         )
 
 
-def _has_room(bundles: Bundles, seconds: float) -> bool:
+def has_room(bundles: Bundles, seconds: float) -> bool:
     """Asking also makes a cluster that autoscales add nodes."""
     request = placement_group(bundles)
     try:
@@ -134,24 +132,14 @@ def await_room(bundles: Bundles, seconds: float, warn: Callable[[str], None]) ->
             raise InputError(
                 f"workers and learners: need {need:g} {kind}s, and the cluster has {limit:g}"
             )
-    if _has_room(bundles, min(seconds, 3)):
+    if has_room(bundles, min(seconds, 3)):
         return
     wanted = " and ".join(f"{need:g} {kind}s" for kind, need in needs.items() if need)
     free, total = ray.available_resources(), ray.cluster_resources()
     state = f"{free.get('CPU', 0):g} of the cluster's {total.get('CPU', 0):g} CPUs are free"
     warn(f"Waiting up to {seconds:g} s for {wanted}: {state}.")
-    if not _has_room(bundles, seconds):
+    if not has_room(bundles, seconds):
         raise InputError(f"wait: there was no room for {wanted} within {seconds:g} s: {state}")
-
-
-def shrink(job: Job) -> Job:
-    """The job itself, or a smaller one if the cluster no longer has the nodes for it."""
-    limits = _limits()
-    cpus, gpus = int(limits["CPU"]), limits["GPU"]
-    if job.learners * job.threads > cpus or job.learners * job.gpus > gpus:
-        job = replace(job, learners=0, gpus=0)
-    spare = cpus - job.learners * job.threads
-    return replace(job, workers=spare) if job.workers > spare else job
 
 
 def _limits() -> dict[str, float]:

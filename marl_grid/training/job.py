@@ -41,3 +41,8 @@ class Job:
     def episodes_per_round(self) -> int:
         replicas = self.method.replicas
         return -(-self.method.batch // (self.steps_per_episode * replicas)) * replicas
+
+
+def learner_bundle(threads: int, gpus: float) -> dict[str, float]:
+    """What a remote learner needs, by Ray's names."""
+    return {"CPU": threads, **({"GPU": gpus} if gpus else {})}

@@ -12,6 +12,7 @@ from marl_grid.training.cluster import fetch
 from marl_grid.training.runner import Sample
 
 LOST = RayActorError, ObjectLostError
+_FIRST_SECONDS, _FURTHER_SECONDS = 120, 10
 
 
 class Runners:
@@ -19,9 +20,18 @@ class Runners:
     a loss changes no result. An error in a runner's own code is raised."""
 
     def __init__(self, group: EnvRunnerGroup, notes: list[str]) -> None:
-        self.ready: list[Any] = list(group._worker_manager.actors().values())
-        self.absent: dict[Any, Any] = {}  # runner -> the call that it answers once it is back
+        runners = list(group._worker_manager.actors().values())
+        self.ready: list[Any] = []
+        self.absent = {runner: runner.ping.remote() for runner in runners}  # until they answer
+        self.notes: list[str] = []
+        # One that has no room, because its node has just gone, must not hold up the rest.
+        calls = list(self.absent.values())
+        ray.wait(calls, timeout=_FIRST_SECONDS)
+        ray.wait(calls, num_returns=len(calls), timeout=_FURTHER_SECONDS)
+        self._readmit()
         self.notes = notes
+        if self.absent:
+            notes.append(f"{len(self.ready)} of {len(runners)} runners have started. Going on.")
 
     def sample(self, shares: Sequence[Ints], local: Callable[..., Sample], **shared: Any) -> Sample:
         """`local` plays what is left if no runner is."""
@@ -53,4 +63,4 @@ class Runners:
                 else:
                     del self.absent[runner]
                     self.ready.append(runner)
-                    self.notes.append(f"A runner is back. Going on with {len(self.ready)}.")
+                    self.notes.append(f"A runner has joined. Going on with {len(self.ready)}.")

@@ -53,7 +53,7 @@ def test_agents_that_leave_early_learn_and_are_attacked(tmp_path, algorithm, con
         ({"path": PATH, "args": {"odd": "wide"}}, "env.roles.runner_1=other"),
         ({"path": PATH, "args": {"colour": 1}}, "env.args"),
         ({"path": PATH, "attacker": "runer"}, "Did you mean 'runner'"),
-        ({"path": "mpe2.simple_spread_v3:env"}, "makes no PettingZoo ParallelEnv"),
+        ({"path": "mpe2.simple_adversary_v3:env"}, "makes no PettingZoo ParallelEnv"),
         ({"path": "nowhere:env"}, "can't import"),
     ],
 )
