@@ -152,9 +152,6 @@ class _Scanner:
             cells.refuse(
                 self._beside_values(role, ~cells.present), "is empty, but the row has readings."
             )
-        if role == "meter" and self.layout.across == "stamps":
-            sums = pc.match_substring_regex(texts, "^(grand )?(totals?|sum)$", ignore_case=True)
-            cells.refuse(sums.to_numpy(False), "would count every meter twice. Remove the row.")
         if role == "label" or self.layout.across == "stamps":
             return cells
         # A footnote under the table is no error, as long as it stands beside no value.
@@ -164,11 +161,24 @@ class _Scanner:
         notes = wordy & ~self._beside_values(role, wordy)
         return replace(cells, texts=pc.if_else(notes, "", cells.texts))
 
-    def _beside_values(self, role: str, asked: np.ndarray) -> np.ndarray:
-        """Which of the asked texts stand on a row that has a value."""
+    def _refuse_totals(self, meters: Cells, stamps: Cells | None) -> None:
+        names = pc.match_substring_regex(meters.texts, "^(grand )?(totals?|sum)$", ignore_case=True)
+        sums = names.to_numpy(False)
+        if stamps is not None:
+            # Nothing is doubled by an undated footer, or by a total that is the only meter.
+            others = (meters.present & ~sums).any()
+            sums = self._beside_values("meter", sums & others, stamps.present)
+        meters.refuse(sums, "would count every meter twice. Remove its rows.")
+
+    def _beside_values(
+        self, role: str, asked: np.ndarray, stamps: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Which of the asked texts stand on a row that has a value, and one of these `stamps`."""
         used = np.zeros_like(asked)
         for block in self.blocks if asked.any() else []:
             rows = np.flatnonzero(asked.take(block.codes[role]))
+            if stamps is not None:
+                rows = rows[stamps[block.codes["stamp"][rows, 0]]]
             used[block.codes[role][rows[~np.isnan(block.values[rows]).all(axis=1)]]] = True
         return used
 
@@ -177,6 +187,7 @@ class _Scanner:
         layout = self.layout
         cells = {role: self._cells(role) for role in self.places}
         if "meter" in cells:
+            self._refuse_totals(cells["meter"], cells.get("stamp"))
             ids = cells["meter"].texts.to_pylist()
         else:
             ids = [self.names[p] for p in layout.values] if layout.across == "meters" else [own_id]

@@ -98,10 +98,10 @@ def _check_registers(
 ) -> None:
     rises, falls, lively = moves
     rising = (rises >= MIN_RISES) & (falls * RISES_A_FALL <= rises)
-    if (
-        not falls.any() and not lively.any()
-    ):  # short series, whose steps are tiny beside their level
-        rising |= rises > 1
+    # A short series may creep up by chance, but not those of half the meters that move.
+    creeping = (rises > 1) & (falls == 0) & (lively == 0)
+    if 2 * creeping.sum() >= (rises + falls > 1).sum():
+        rising |= creeping
     if cumulative is None and rising.any():
         raise InputError(
             f"{source}: the values of meter '{ids[rising.argmax()]}' keep rising, as a register's "

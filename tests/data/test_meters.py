@@ -177,6 +177,28 @@ def test_one_register_among_other_meters(load):
         load(table() + series(USE[:48].cumsum(), meter="b"))
 
 
+def fleet(meters):
+    rows = (series(values, step="1D", meter=f"m{n}") for n, values in enumerate(meters))
+    return [HEADER, *(row for own in rows for row in own)]
+
+
+def test_short_registers_are_refused_beside_new_replaced_and_idle_meters(load):
+    week = 9 * np.arange(1, 8)
+    meters = [week, [500, 509, 0, 9], *[[70] * 7] * 5, *(week + 10_000 * n for n in (1, 2, 3))]
+    with pytest.raises(InputError, match=r"meter 'm7' keep rising.*3 of 10"):
+        load(fleet(meters))
+
+
+def test_one_short_series_may_creep_up_by_chance(load):
+    assert len(load(fleet([[10, 10.1, 10.2], [4, 9, 6], [8, 3, 5]])).ids) == 3
+
+
+def test_a_total_that_doubles_nothing_is_read(load):
+    footer = load([*table(), ["Total", "", USE[:48].sum()]])
+    for readings in (footer, load(table(meter="Total"))):
+        assert figures(readings, "meters", "total_kwh") == [1, USE[:48].sum()]
+
+
 def test_registers_with_a_gap_a_misreading_and_a_reset(load):
     readings = load(table([100, 101, "", 104, 106, 0, 107, 110, 1, 5]), cumulative=True)
     np.testing.assert_array_equal(
@@ -209,6 +231,8 @@ def test_registers_with_a_gap_a_misreading_and_a_reset(load):
         (table(USE) + series(USE[:96], step="15min", meter="b"), {}, "off the 30-minute grid"),
         (table(), {"interval": 60}, "sums nothing"),
         ("id,2024-01-01,2024-01-02\na,2,1\nTotal,2,1\n", {}, "line 3: 'Total'"),
+        (table() + series(USE[:48], meter="Total"), {}, "line 50: 'Total'.*twice"),
+        ("id,date,00:00,12:00\na,2024-01-01,2,1\nSum,2024-01-01,2,1\n", {}, "line 3: 'Sum'"),
         (table(), {"cumulative": True}, "often fall"),
         (table(), {"cumulative": True, "unit": "kW"}, "a register counts energy"),
         ([["meter", "time", "power"], *series([2, 1])], {}, "names no unit. Set unit=kW"),
