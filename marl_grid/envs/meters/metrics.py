@@ -151,14 +151,14 @@ def _thieves_found(state: Arrays, stolen: Bools, counted: Bools, top_k: int | No
 
 def _loot(own: Arrays, substitute: Floats, group: Bools) -> dict[str, Ratio]:
     """`substitute` is 1 where the attacker's own detector flagged the day, or NaN without one."""
-    forged, thieves = own["tampered"] & group, _sum(group)
+    forged, thief_days = own["tampered"] & group, _sum(group) * own["tampered"].shape[1]
     passed, fooled = forged & ~own["inspected"], forged & (substitute == 0)
     succeeded = passed & (substitute != 1)
     kwh, money = _sum(own["hidden_kwh"] * passed), _sum(own["hidden_money"] * passed)
     return {
         "paid": Ratio.per_episode(_sum(own["bill"] * group) - money),
-        "stolen_kwh": Ratio(kwh, thieves),
-        "stolen_money": Ratio(money, thieves),
+        "stolen_kwh": Ratio(kwh, thief_days),
+        "stolen_money": Ratio(money, thief_days),
         "stolen_share": Ratio(kwh, _sum(own["kwh"] * group)),
         "success_rate": Ratio(_sum(succeeded), _sum(forged)),
         "evasion_rate": Ratio(_sum(fooled), _sum(forged & ~np.isnan(substitute))),

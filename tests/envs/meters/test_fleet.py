@@ -91,7 +91,8 @@ def test_a_replayed_day_is_an_honest_day_of_the_same_split():
 def test_moving_energy_in_time_pays_only_under_time_of_use():
     flatten = {"name": "theft", "shape": "mean"}
     flat, timed = (finished(fleet(tariff=t), flatten)[1] for t in ("flat", "time_of_use"))
-    assert abs(flat["attacker", "stolen_money"]) < 0.01 < 0.1 < timed["attacker", "stolen_money"]
+    assert abs(flat["attacker", "stolen_money"]) < 0.003
+    assert timed["attacker", "stolen_money"] > 0.025
     assert abs(timed["attacker", "stolen_share"]) < 0.002
 
 
@@ -115,7 +116,9 @@ def test_only_undetected_theft_pays_and_the_caught_are_fined():
     assert caught.mean() == pytest.approx(0.5, abs=0.1)
     expected = loot[~caught].sum() - 7 * (caught & forged).sum()
     assert figures["attacker", "utility"] == pytest.approx(expected / 40)
-    assert figures["attacker", "stolen_money"] == pytest.approx(loot[~caught].sum() / 40)
+    for name in ("kwh", "money"):
+        hidden = state[f"hidden_{name}"][..., simulation.attackers]
+        assert figures["attacker", f"stolen_{name}"] == pytest.approx((hidden * ~caught).mean())
     assert figures["detector", "roc_auc"] == pytest.approx(0.5, abs=0.08)
     assert figures["detector", "detection_days"] == pytest.approx(1.73, abs=0.4)
 
