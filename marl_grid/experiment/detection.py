@@ -11,7 +11,7 @@ import pandas as pd
 from marl_grid.core.errors import InputError, located
 from marl_grid.core.settings import user_path
 from marl_grid.data.meters import read_feeders, read_meters
-from marl_grid.envs.meters.audit import Audit, Feeders
+from marl_grid.envs.meters.audit import LEAST_FEEDER_DAYS, Audit, Feeders
 from marl_grid.envs.meters.balances import FeederBalance, usual_losses
 from marl_grid.envs.meters.detectors import Model
 from marl_grid.envs.meters.households import id_hashes, known_labels
@@ -24,7 +24,6 @@ from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.storage import load_stage, saved_stages
 
 Location = str | Path
-_LEAST_FEEDER_DAYS = 10
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,8 @@ def detect(
         # Column names and units describe the meters' files, and a feeder's may differ.
         shared = {key: options[key] for key in options.keys() & {"dates", "decimal", "timezone"}}
         balance = audit.feeders(read_feeders(feeders), read_meters(feeder_readings, **shared))
+        _check_balance(filters, balance)
+        balance = audit.judge_dead_days(balance)
         notes.append(_fit_balance(filters, balance))
     audit.run(filters, network, balance)
 
@@ -122,15 +123,13 @@ def _history_needed(lineup: Lineup, filters: list[Any]) -> int:
     return 0
 
 
-def _fit_balance(filters: list[Any], feeders: Feeders) -> str:
-    balances = [screen for screen in filters if isinstance(screen, FeederBalance)]
-    if not balances:
+def _check_balance(filters: list[Any], feeders: Feeders) -> None:
+    if not any(isinstance(screen, FeederBalance) for screen in filters):
         raise InputError("--feeders: this detector has no feeder_balance filter. See --stage.")
-    days = int(np.isfinite(feeders.supplied - feeders.reported).sum())
-    if days < _LEAST_FEEDER_DAYS:
+    if (days := feeders.live.sum()) < LEAST_FEEDER_DAYS:
         raise InputError(
             f"--feeders: only {days} feeder-days have readings of the feeder and all its meters, "
-            f"and {_LEAST_FEEDER_DAYS} are needed. Check that the files spell ids alike."
+            f"and {LEAST_FEEDER_DAYS} are needed. Check that the files spell ids alike."
         )
     losses = usual_losses(feeders.supplied, feeders.reported)
     if not 0.9 < losses["ratio"] < 2:
@@ -138,8 +137,13 @@ def _fit_balance(filters: list[Any], feeders: Feeders) -> str:
             f"--feeder-readings: feeders supply {losses['ratio']:.3g} times what their meters "
             "report. Check the units, and that the map has all of a feeder's meters."
         )
-    for screen in balances:
-        screen.load(screen.weights | losses)
+
+
+def _fit_balance(filters: list[Any], feeders: Feeders) -> str:
+    losses, days = usual_losses(feeders.supplied, feeders.reported), feeders.live.sum()
+    for screen in filters:
+        if isinstance(screen, FeederBalance):
+            screen.load(screen.weights | losses)
     return (
         f"{(feeders.of_meter >= 0).sum():,} meters are on a metered feeder, and {days:,} "
         f"feeder-days are complete. Losses: {losses['ratio'] - 1:.1%} ± {losses['noise']:.1%}."

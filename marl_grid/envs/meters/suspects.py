@@ -9,6 +9,7 @@ from marl_grid.core.arrays import Array, Bools, Floats
 from marl_grid.envs.meters.audit import Audit
 
 SPELL = 14  # days
+BYPASSED = "reads {} while its feeder still supplies it: a bypassed or failed meter"
 
 
 def rank_meters(audit: Audit, reasons: Sequence[str]) -> pd.DataFrame:
@@ -19,11 +20,14 @@ def rank_meters(audit: Audit, reasons: Sequence[str]) -> pd.DataFrame:
     def count(days: np.ndarray) -> np.ndarray:
         return np.bincount(audit.meter[days], minlength=meters)
 
-    usable, judged, hits, dead = map(count, (slice(None), scored, flagged, audit.dead))  # type: ignore[arg-type]
+    usable = np.bincount(audit.meter, minlength=meters)
+    judged, hits, dead = map(count, (scored, flagged, audit.dead & ~scored))
+    cause_of = np.where(audit.dead, len(reasons) + (audit.total > 0), audit.flagged_by)
+    reasons = [*reasons, BYPASSED.format("zero"), BYPASSED.format("one constant value")]
     causes = np.zeros((meters, len(reasons)), int)
-    np.add.at(causes, (audit.meter[flagged], audit.flagged_by[flagged]), 1)
+    np.add.at(causes, (audit.meter[flagged], cause_of[flagged]), 1)
     # A meter that is mostly dead has too few live days to accuse anybody with.
-    lifeless = (dead > 0) & (dead >= usable / 2)
+    lifeless = (dead > 0) & (dead >= usable / 2) & (count(audit.dead & flagged) == 0)
     status = np.select([lifeless, judged == 0], ["dead", "unscored"], "scored")
     why = []
     for meter in range(meters):
@@ -64,9 +68,11 @@ def _worst_spell(audit: Audit, meters: int) -> Floats:
 
 def _missing_kwh(audit: Audit, flagged: Bools, meters: int) -> Array:
     """How far flagged days fall below the home's median day before its first flag. A home that
-    was flagged from the start is compared with the fleet's median day."""
+    was flagged from the start is compared with the fleet's median day. A dead day counts what
+    its feeder missed."""
     days = pd.DataFrame({"meter": audit.meter, "kwh": audit.total, "flagged": flagged})[~audit.dead]
     clean = days[~days.groupby("meter")["flagged"].cummax()].groupby("meter")["kwh"]
     usual = clean.median()[clean.size() >= 3].reindex(range(meters)).fillna(days["kwh"].median())
-    meter = audit.meter[flagged]
-    return np.bincount(meter, np.maximum(usual.to_numpy()[meter] - audit.total[flagged], 0), meters)
+    fall = np.maximum(usual.to_numpy()[audit.meter] - audit.total, 0)
+    missing = np.where(audit.dead, audit.unmetered, fall)
+    return np.bincount(audit.meter[flagged], missing[flagged], meters)

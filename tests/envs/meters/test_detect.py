@@ -87,8 +87,46 @@ def test_feeder_readings_bring_the_balance_in(run, export):
     assert "Losses: 6." in " ".join(found.notes)
     alone = marl_grid.detect(run, folder / "export.csv").table
     assert found.table["meter"][0] == THIEF and found.table["score"][0] > alone["score"][0]
+    assert found.table.set_index("meter").loc[DEAD, "status"] == "dead"
     with pytest.raises(InputError, match="both"):
         marl_grid.detect(run, folder / "export.csv", feeders=folder / "map.csv")
+
+
+def silenced(export, folder, since, value, supplied):
+    """A meter reads `value` from a day on. Returns the files, and the kWh that it doesn't show."""
+    true = pd.read_csv(export[0] / "true.csv", parse_dates=["timestamp"])
+    day = (true["timestamp"] - true["timestamp"].min()).dt.days
+    told = true.assign(kwh=true["kwh"].mask((true["meter"] == THIEF) & (day >= since), value))
+    told.to_csv(folder / "told.csv", index=False)
+    feeder = true["meter"].map(pd.read_csv(export[0] / "map.csv").set_index("meter")["feeder"])
+    supply = (true if supplied else told).assign(meter=feeder).groupby(["meter", "timestamp"]).sum()
+    supply["kwh"] *= np.random.default_rng(0).normal(1.06, 0.02, len(supply))
+    supply.round(3).to_csv(folder / "supply.csv")
+    files = {"feeders": export[0] / "map.csv", "feeder_readings": folder / "supply.csv"}
+    return files | {"files": folder / "told.csv"}, (true["kwh"] - told["kwh"]).sum()
+
+
+@pytest.mark.parametrize(
+    ("since", "value", "reads"),
+    [(17, 0, "zero"), (10, 0, "zero"), (0, 0, "zero"), (10, 0.02, "one constant value")],
+)
+def test_a_dead_meter_that_its_feeder_supplies_is_ranked(
+    run, export, tmp_path, since, value, reads
+):
+    files, stolen = silenced(export, tmp_path, since, value, supplied=True)
+    found = marl_grid.detect(run, **files)
+    first = found.table.iloc[0]
+    assert (first["meter"], first["status"]) == (THIEF, "scored")
+    assert first["reason"].startswith(f"reads {reads} while its feeder still supplies it")
+    assert first["flagged_days"] >= 24 - since
+    assert first["missing_kwh"] == pytest.approx(stolen, rel=0.25)
+    assert "Losses: 6." in " ".join(found.notes)
+
+
+@pytest.mark.parametrize("since", [0, 10])
+def test_an_empty_home_leaves_no_gap_and_stays_dead(run, export, tmp_path, since):
+    files, _ = silenced(export, tmp_path, since, 0, supplied=False)
+    assert marl_grid.detect(run, **files).table.set_index("meter").loc[THIEF, "status"] == "dead"
 
 
 def test_finer_readings_are_summed_and_coarser_ones_refused(run, export, tmp_path):
