@@ -14,7 +14,7 @@ from marl_grid.data.meters import read_feeders, read_meters
 from marl_grid.envs.meters.audit import LEAST_FEEDER_DAYS, Audit, Feeders
 from marl_grid.envs.meters.balances import FeederBalance, usual_losses
 from marl_grid.envs.meters.detectors import Model
-from marl_grid.envs.meters.households import id_hashes, known_labels
+from marl_grid.envs.meters.households import id_hashes, known_labels, resolution_of
 from marl_grid.envs.meters.metrics import ranking
 from marl_grid.envs.meters.scripts import Flagged
 from marl_grid.envs.meters.suspects import rank_meters
@@ -69,6 +69,7 @@ def detect(
         if not (filters or network):
             raise InputError(f"'{stage}' is a feeder balance: give --feeders and --feeder-readings")
     audit = Audit(readings, _history_needed(lineup, filters))
+    _check_resolution(audit, stage, lineup)
     balance = None
     if feeders and feeder_readings:
         # Column names and units describe the meters' files, and a feeder's may differ.
@@ -121,6 +122,18 @@ def _history_needed(lineup: Lineup, filters: list[Any]) -> int:
         if not isinstance(part, Flagged) and (not layout or "detector.history" in layout.fields):
             return int(lineup.record["history"])
     return 0
+
+
+def _check_resolution(audit: Audit, stage: str, lineup: Lineup) -> None:
+    """Coarse rounding makes zeros and flat stretches, which a detector takes for theft."""
+    kwh = audit.kwh[~audit.dead & (audit.missing == 0)]
+    step, learned = resolution_of(kwh), float(lineup.record.get("resolution", np.inf))
+    if kwh.size and step >= 2 * learned and step > kwh.mean() / 10:
+        raise InputError(
+            f"the readings are rounded to {step:g} kWh, but the detector of '{stage}' learned on "
+            f"steps of {learned:g} kWh and would flag honest homes. Export finer readings, or "
+            f"train with env.resolution={step:g}."
+        )
 
 
 def _check_balance(filters: list[Any], feeders: Feeders) -> None:

@@ -36,7 +36,7 @@ class Households:
         self.splits = _split(self.ids, self.labels, np.flatnonzero(self.count), source)
 
         known = np.isin(self.home, self.splits["train"])
-        self.resolution = source.resolution or _resolution(days.kwh[known & (days.missing == 0)])
+        self.resolution = source.resolution or resolution_of(days.kwh[known & (days.missing == 0)])
         self.kwh, self.missing = rounded(days.kwh, self.resolution), days.missing
         self.statistics = statistics(self.kwh)
         self.total = self.kwh.sum(axis=1, dtype=float)
@@ -165,10 +165,12 @@ def _split(ids: np.ndarray, labels: Ints, homes: Ints, source: Source) -> dict[s
     return {name: order[np.isin(order, part)] for name, part in parts.items()}
 
 
-def _resolution(kwh: Floats) -> float:
-    """The coarsest power of ten that all readings are multiples of, down to 1 Wh."""
+def resolution_of(kwh: Floats) -> float:
+    """The coarsest power of ten that nearly all readings are multiples of, down to 1 Wh."""
     sample = kwh.ravel()[:: max(1, kwh.size // 100_000)]
+    sample = sample[sample > 0]
     for step in (1.0, 0.1, 0.01):
-        if sample.any() and np.allclose(sample, rounded(sample, step), rtol=1e-6, atol=1e-6):
+        on_grid = np.isclose(sample, rounded(sample, step), rtol=1e-6, atol=1e-6)
+        if on_grid.sum() > 0.99 * len(sample):  # the hour that clocks repeat holds means
             return step
     return 0.001

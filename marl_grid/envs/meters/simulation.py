@@ -123,6 +123,7 @@ class Meters(Simulation):
         return {
             "intervals": np.array(self.intervals),
             "history": np.array(self.settings.history),
+            "resolution": np.array(homes.resolution),
             "fitted_on": id_hashes(homes.ids[seen]),
             "labelled": np.array((homes.labels == 1).any()),
         }

@@ -142,6 +142,18 @@ def test_finer_readings_are_summed_and_coarser_ones_refused(run, export, tmp_pat
         marl_grid.detect(run, tmp_path / "coarse.csv")
 
 
+def test_coarsely_rounded_readings_are_refused(run, export, tmp_path):
+    table = pd.read_csv(export[0] / "export.csv")
+    table.round({"kwh": 2}).to_csv(tmp_path / "fine.csv", index=False)
+    assert marl_grid.detect(run, tmp_path / "fine.csv").table["meter"][0] == THIEF
+    coarse = table.round({"kwh": 1})
+    coarse.loc[0, "kwh"] = 0.15
+    coarse.to_csv(tmp_path / "coarse.csv", index=False)
+    with pytest.raises(InputError, match=r"steps of 0\.001 kWh.*env\.resolution=0\.1\."):
+        marl_grid.detect(run, tmp_path / "coarse.csv")
+    assert make_simulation({"name": "meters", "resolution": 0.1}).record()["resolution"] == 0.1
+
+
 def test_a_one_day_detector_scores_a_new_meter(run, export):
     table = marl_grid.detect(run, export[0] / "export.csv", stage="one_day").table
     assert table.set_index("meter").loc[NEW, "scored_days"] == 3
