@@ -43,13 +43,13 @@ def _paths_and_settings(words: list[str]) -> tuple[list[str], list[str]]:
     return paths, [word for word in words if word not in paths]
 
 
-def _options(settings: list[str]) -> dict[str, Any]:
+def _options(settings: list[str], where: str = "") -> dict[str, Any]:
     """A reader's options, checked before they become keyword arguments."""
     from marl_grid.core.settings import parse
     from marl_grid.data.options import ReadOptions
 
     given = dict(word.split("=", 1) for word in settings)
-    return parse(ReadOptions, given).model_dump(exclude_unset=True)
+    return parse(ReadOptions, given, where).model_dump(exclude_unset=True)
 
 
 @contextmanager
@@ -143,7 +143,10 @@ def detect(
         Path | None, typer.Option(metavar="FILE", help="A table of each meter's feeder.")
     ] = None,
     feeder_readings: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The feeder meters' readings.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The feeder meters' readings, read with feeder.KEY=VALUE."
+        ),
     ] = None,
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Known thieves, to score the ranking by.")
@@ -154,10 +157,11 @@ def detect(
 
     files, settings = _paths_and_settings(arguments)
     extra = {"feeders": feeders, "feeder_readings": feeder_readings, "labels": labels}
+    of_feeders = [word.removeprefix("feeder.") for word in settings if word.startswith("feeder.")]
     with _one_message():
-        found = detection.detect(
-            run, files, out=out, stage=stage, trial=trial, **extra, **_options(settings)
-        )
+        options = _options([word for word in settings if not word.startswith("feeder.")])
+        options["feeder_options"] = _options(of_feeders, "feeder")
+        found = detection.detect(run, files, out=out, stage=stage, trial=trial, **extra, **options)
     print(*found.notes, f"Ranking: {out}", sep="\n")
 
 

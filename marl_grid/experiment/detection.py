@@ -1,6 +1,7 @@
 """`detect`: rank a user's meters with a saved detector."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from marl_grid.core.errors import InputError, located
-from marl_grid.core.settings import user_path
+from marl_grid.core.settings import parse, user_path
 from marl_grid.data.meters import read_feeders, read_meters
+from marl_grid.data.options import ReadOptions
+from marl_grid.data.readings import Readings
 from marl_grid.envs.meters.audit import LEAST_FEEDER_DAYS, Audit, Feeders
 from marl_grid.envs.meters.balances import FeederBalance, usual_losses
 from marl_grid.envs.meters.detectors import Model
@@ -41,16 +44,21 @@ def detect(
     trial: int | None = None,
     feeders: Location | None = None,
     feeder_readings: Location | None = None,
+    feeder_options: Mapping[str, Any] | None = None,
     labels: Location | None = None,
     **options: Any,
 ) -> Detection:
     """Rank the meters in `files`, which are read with `options` as by `read_meters`.
 
     `feeders` maps meters to feeders, whose own meters' readings are in `feeder_readings`.
+    That file is read with `feeder_options`.
     """
     target = _new_file(user_path(out)) if out else None
     if bool(feeders) != bool(feeder_readings):
         raise InputError("a feeder balance needs both --feeders and --feeder-readings")
+    if feeder_options and not feeder_readings:
+        raise InputError(f"feeder.{next(iter(feeder_options))}: needs --feeder-readings")
+    parse(ReadOptions, feeder_options or {}, "feeder")
     stage, lineup = _detector(user_path(run), stage, trial)
     readings = read_meters(files, **options)
     known = known_labels(readings, user_path(labels) if labels else None)
@@ -74,7 +82,8 @@ def detect(
     if feeders and feeder_readings:
         # Column names and units describe the meters' files, and a feeder's may differ.
         shared = {key: options[key] for key in options.keys() & {"dates", "decimal", "timezone"}}
-        balance = audit.feeders(read_feeders(feeders), read_meters(feeder_readings, **shared))
+        supply = _read_supply(feeder_readings, {**shared, **(feeder_options or {})})
+        balance = audit.feeders(read_feeders(feeders), supply)
         _check_balance(filters, balance)
         balance = audit.judge_dead_days(balance)
         notes.append(_fit_balance(filters, balance))
@@ -136,6 +145,17 @@ def _check_resolution(audit: Audit, stage: str, lineup: Lineup) -> None:
         )
 
 
+def _read_supply(file: Location, options: Mapping[str, Any]) -> Readings:
+    try:
+        return read_meters(file, **options)
+    except InputError as error:
+        # The bare options that the reader advises would go to the meters' files.
+        advice = re.sub(
+            rf"(?<= )(?=({'|'.join(ReadOptions.model_fields)})=)", "feeder.", str(error)
+        )
+        raise InputError(f"--feeder-readings: {advice}") from None
+
+
 def _check_balance(filters: list[Any], feeders: Feeders) -> None:
     if not any(isinstance(screen, FeederBalance) for screen in filters):
         raise InputError("--feeders: this detector has no feeder_balance filter. See --stage.")
@@ -148,7 +168,7 @@ def _check_balance(filters: list[Any], feeders: Feeders) -> None:
     if not 0.9 < losses["ratio"] < 2:
         raise InputError(
             f"--feeder-readings: feeders supply {losses['ratio']:.3g} times what their meters "
-            "report. Check the units, and that the map has all of a feeder's meters."
+            "report. Check the units (feeder.unit=), and that the map has all of a feeder's meters."
         )
 
 

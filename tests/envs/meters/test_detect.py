@@ -92,6 +92,23 @@ def test_feeder_readings_bring_the_balance_in(run, export):
         marl_grid.detect(run, folder / "export.csv", feeders=folder / "map.csv")
 
 
+def test_the_feeder_file_takes_options_of_its_own(run, export, command, tmp_path):
+    folder, supply = export[0], pd.read_csv(export[0] / "feeders.csv")
+    register = supply.groupby("meter")["kwh"].cumsum() - supply["kwh"] + 5000
+    supply.assign(kwh=register.round(3)).to_csv(tmp_path / "register.csv", index=False)
+    meters, feeders = folder / "export.csv", folder / "map.csv"
+    files = {"feeders": feeders, "feeder_readings": tmp_path / "register.csv"}
+    with pytest.raises(InputError, match=r"Set feeder\.cumulative=true.*feeder\.cumulative=false"):
+        marl_grid.detect(run, meters, **files)
+    with pytest.raises(InputError, match=r"feeder\.units: .*Did you mean 'unit'"):
+        marl_grid.detect(run, meters, **files, feeder_options={"units": "Wh"})
+    with pytest.raises(InputError, match="needs --feeder-readings"):
+        marl_grid.detect(run, meters, feeder_options={"unit": "Wh"})
+    flags = ["--feeders", feeders, "--feeder-readings", "register.csv", "--out", "ranking.csv"]
+    result = command("detect", run, meters, "feeder.cumulative=true", "unit=kWh", *flags)
+    assert "Losses: 6." in result.stdout, result.stderr
+
+
 def silenced(export, folder, since, value, supplied):
     """A meter reads `value` from a day on. Returns the files, and the kWh that it doesn't show."""
     true = pd.read_csv(export[0] / "true.csv", parse_dates=["timestamp"])
