@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from marl_grid.core.errors import InputError, located
+from marl_grid.core.errors import InputError
 from marl_grid.core.settings import parse, user_path
 from marl_grid.data.meters import read_feeders, read_meters
 from marl_grid.data.options import ReadOptions
@@ -59,14 +59,20 @@ def detect(
     if feeder_options and not feeder_readings:
         raise InputError(f"feeder.{next(iter(feeder_options))}: needs --feeder-readings")
     parse(ReadOptions, feeder_options or {}, "feeder")
-    stage, lineup = _detector(user_path(run), stage, trial)
+    run = user_path(run)
+    stage, lineup = _detector(run, stage, trial)
     readings = read_meters(files, **options)
     known = known_labels(readings, user_path(labels) if labels else None)
     notes = [f"Read: {readings.describe()}"]
     minutes = 24 * 60 // int(lineup.record["intervals"])
     if readings.interval_minutes != minutes:
-        with located(f"the detector of '{stage}' takes readings every {minutes} minutes"):
-            readings = readings.resampled(minutes)
+        if minutes % readings.interval_minutes:
+            raise InputError(
+                f"the detector of '{stage}' takes readings every {minutes} minutes, and these come "
+                f"every {readings.interval_minutes}. Train one on such readings: "
+                "marl-grid run meters env.readings=FILE"
+            )
+        readings = readings.resampled(minutes)
         notes.append(f"Readings were summed to the detector's {minutes} minutes.")
 
     player = lineup.players["detector"]
@@ -94,7 +100,9 @@ def detect(
     table["trained_on"] = np.isin(id_hashes(readings.ids), lineup.record["fitted_on"])
     if (known >= 0).any():
         table["label"] = pd.Series(known, dtype="Int8").mask(known < 0)
-    notes += _what_ran(stage, lineup, filters) + _outcome(table, audit)
+    notes += _what_ran(run, stage, lineup, filters) + _outcome(table, audit)
+    if audit.history and table["score"].isna().all() and (table["status"] == "unscored").any():
+        notes.append(f"This detector needs {audit.history} days of history. {_instead(run, trial)}")
     table = table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
     if target:
         _write(table, target)
@@ -113,15 +121,33 @@ def _detector(run: Path, stage: str | None, trial: int | None) -> tuple[str, Lin
             raise InputError(
                 f"{run}: is a run of '{lineup.env['name']}', and has no theft detector"
             )
-        player = lineup.players["detector"]
-        detects = isinstance(player, NetworkPlayer) or (
-            lineup.filters and isinstance(player, Flagged)
-        )
-        if detects and (stage or not (lineup.substitute or "attacker" in lineup.learned)):
+        if _detects(lineup) and (stage or _defends(lineup)):
             return name, lineup
     raise InputError(
         f"{run}: {f'{stage!r} has no' if stage else 'no stage has a'} trained detector"
     )
+
+
+def _detects(lineup: Lineup) -> bool:
+    player = lineup.players["detector"]
+    return isinstance(player, NetworkPlayer) or bool(lineup.filters and isinstance(player, Flagged))
+
+
+def _defends(lineup: Lineup) -> bool:
+    return not (lineup.substitute or "attacker" in lineup.learned)
+
+
+def _instead(run: Path, trial: int | None) -> str:
+    """What to do about readings too short for a detector's history."""
+    lineups = {name: load_stage(run, name, trial) for name in saved_stages(run, trial)}
+    names = [
+        name
+        for name, lineup in lineups.items()
+        if _detects(lineup) and _defends(lineup) and not _history_needed(lineup, lineup.filters)
+    ]
+    if names:
+        return f"Choose a --stage that needs none: {', '.join(names)}."
+    return "Every stage of this run needs history. Bring more days, or lower env.history and train."
 
 
 def _history_needed(lineup: Lineup, filters: list[Any]) -> int:
@@ -183,11 +209,13 @@ def _fit_balance(filters: list[Any], feeders: Feeders) -> str:
     )
 
 
-def _what_ran(stage: str, lineup: Lineup, filters: list[Any]) -> list[str]:
+def _what_ran(run: Path, stage: str, lineup: Lineup, filters: list[Any]) -> list[str]:
     ran = [screen.name for screen in filters]
     network = isinstance(lineup.players["detector"], NetworkPlayer)
     homes = "real" if lineup.env["readings"] else "synthetic"
-    theft = "labelled thieves" if lineup.record["labelled"] else "injected theft"
+    theft = "injected theft"
+    if lineup.record["labelled"]:
+        theft = "labelled thieves" + " as well as injected theft" * _injects(run, stage, lineup)
     return [
         f"Detector: {'the network of ' * network}stage '{stage}'. Filters that ran: "
         f"{', '.join(ran) or 'none'}."
@@ -195,6 +223,14 @@ def _what_ran(stage: str, lineup: Lineup, filters: list[Any]) -> list[str]:
         * (len(ran) < len(lineup.filters)),
         f"It learned from {homes} households and {theft}. Unlabelled homes were assumed honest.",
     ]
+
+
+def _injects(run: Path, stage: str, lineup: Lineup) -> bool:
+    """Earlier stages count, since a detector may build on them."""
+    if lineup.env["thieves"]:
+        return True
+    stages = load_config(run / CONFIG).stages
+    return any(s.attack for s in stages[: [s.name for s in stages].index(stage) + 1])
 
 
 def _outcome(table: pd.DataFrame, audit: Audit) -> list[str]:
@@ -205,8 +241,6 @@ def _outcome(table: pd.DataFrame, audit: Audit) -> list[str]:
         f"{status.get('dead', 0):,} dead or empty. {share:.1%} of {scored['scored_days'].sum():,} "
         "scored days are flagged. A flag is a reason to inspect, not proof."
     ]
-    if audit.history and not len(scored):
-        notes.append(f"This detector needs {audit.history} days of history. Try another --stage.")
     if seen := table["trained_on"].sum():
         notes.append(
             f"{seen:,} meters have an id that it was trained on, so their scores flatter it."

@@ -155,7 +155,7 @@ def test_finer_readings_are_summed_and_coarser_ones_refused(run, export, tmp_pat
     )
     pd.testing.assert_frame_equal(plain, fine)
     table[table["timestamp"].dt.minute == 0].to_csv(tmp_path / "coarse.csv", index=False)
-    with pytest.raises(InputError, match="every 30 minutes"):
+    with pytest.raises(InputError, match=r"every 30 minutes.*every 60\. Train one on such"):
         marl_grid.detect(run, tmp_path / "coarse.csv")
 
 
@@ -174,6 +174,12 @@ def test_coarsely_rounded_readings_are_refused(run, export, tmp_path):
 def test_a_one_day_detector_scores_a_new_meter(run, export):
     table = marl_grid.detect(run, export[0] / "export.csv", stage="one_day").table
     assert table.set_index("meter").loc[NEW, "scored_days"] == 3
+
+
+def test_short_readings_are_pointed_to_the_stages_without_history(run, tmp_path):
+    write_readings(tmp_path / "short.csv", homes=10, days=5)
+    notes = marl_grid.detect(run, tmp_path / "short.csv").notes
+    assert notes[-1].endswith("--stage that needs none: hardened, one_day.")
 
 
 def test_it_gives_the_verdicts_that_the_simulation_gives(run):
@@ -222,6 +228,13 @@ def test_real_labels_train_and_score(tmp_path):
     assert found.table["trained_on"].sum() == 64
     assert (found.table["label"][:20] == 1).all()
     assert "labels of 16 meters" in found.notes[-1] and "ROC-AUC 1.000" in found.notes[-1]
+    assert "and labelled thieves." in " ".join(found.notes)
+
+    stages[0]["attack"] = "beta"
+    config = write_config(tmp_path, env=env | {"attackers": 4}, stages=stages)
+    both = marl_grid.train(config, out=tmp_path / "both", quiet=True)
+    notes = marl_grid.detect(both, tmp_path / "a.csv").notes
+    assert "labelled thieves as well as injected theft." in " ".join(notes)
 
 
 def test_a_market_run_has_no_detector(smoke, export):
