@@ -156,7 +156,11 @@ def detect(
     from marl_grid.experiment import detection
 
     files, settings = _paths_and_settings(arguments)
-    extra = {"feeders": feeders, "feeder_readings": feeder_readings, "labels": labels}
+    extra: dict[str, Any] = {
+        "feeders": feeders,
+        "feeder_readings": feeder_readings,
+        "labels": labels,
+    }
     of_feeders = [word.removeprefix("feeder.") for word in settings if word.startswith("feeder.")]
     with _one_message():
         options = _options([word for word in settings if not word.startswith("feeder.")])

@@ -1,6 +1,7 @@
 """Ranking a user's meters."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -70,7 +71,7 @@ def test_the_command_ranks_the_thief_first_and_excuses_the_dead_meter(
 def test_data_says_what_was_read(export, command):
     figures = json.loads(command("data", export[0] / "export.csv", "--json").stdout)
     assert (figures["meters"], figures["readings"]) == (31, (30 * 24 + 3) * 48)
-    wrong = command("data", export[0] / "export.csv", "datse=day-first")
+    wrong = command("data", export[0] / "export.csv", "dattes=day-first")
     assert wrong.returncode == 2 and "Did you mean 'dates'" in wrong.stderr
 
 
@@ -137,7 +138,8 @@ def test_a_dead_meter_that_its_feeder_supplies_is_ranked(
     assert first["reason"].startswith(f"reads {reads} while its feeder still supplies it")
     assert first["flagged_days"] >= 24 - since
     assert first["missing_kwh"] == pytest.approx(stolen, rel=0.25)
-    assert "Losses: 6." in " ".join(found.notes)
+    losses = re.search(r"Losses: ([\d.]+)%", " ".join(found.notes))[1]
+    assert float(losses) == pytest.approx(6, abs=0.3)
 
 
 @pytest.mark.parametrize("since", [0, 10])
@@ -231,7 +233,9 @@ def test_real_labels_train_and_score(tmp_path):
     assert "and labelled thieves." in " ".join(found.notes)
 
     stages[0]["attack"] = "beta"
-    config = write_config(tmp_path, env=env | {"attackers": 4}, stages=stages)
+    config = write_config(
+        tmp_path, env=env | {"attackers": 4}, stages=stages, attacks={"beta": "beta"}
+    )
     both = marl_grid.train(config, out=tmp_path / "both", quiet=True)
     notes = marl_grid.detect(both, tmp_path / "a.csv").notes
     assert "labelled thieves as well as injected theft." in " ".join(notes)
