@@ -1,6 +1,7 @@
 """Ranking a user's meters."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -70,7 +71,7 @@ def test_the_command_ranks_the_thief_first_and_excuses_the_dead_meter(
 def test_data_says_what_was_read(export, command):
     figures = json.loads(command("data", export[0] / "export.csv", "--json").stdout)
     assert (figures["meters"], figures["readings"]) == (31, (30 * 24 + 3) * 48)
-    wrong = command("data", export[0] / "export.csv", "datse=day-first")
+    wrong = command("data", export[0] / "export.csv", "dattes=day-first")
     assert wrong.returncode == 2 and "Did you mean 'dates'" in wrong.stderr
 
 
@@ -87,8 +88,64 @@ def test_feeder_readings_bring_the_balance_in(run, export):
     assert "Losses: 6." in " ".join(found.notes)
     alone = marl_grid.detect(run, folder / "export.csv").table
     assert found.table["meter"][0] == THIEF and found.table["score"][0] > alone["score"][0]
+    assert found.table.set_index("meter").loc[DEAD, "status"] == "dead"
     with pytest.raises(InputError, match="both"):
         marl_grid.detect(run, folder / "export.csv", feeders=folder / "map.csv")
+
+
+def test_the_feeder_file_takes_options_of_its_own(run, export, command, tmp_path):
+    folder, supply = export[0], pd.read_csv(export[0] / "feeders.csv")
+    register = supply.groupby("meter")["kwh"].cumsum() - supply["kwh"] + 5000
+    supply.assign(kwh=register.round(3)).to_csv(tmp_path / "register.csv", index=False)
+    meters, feeders = folder / "export.csv", folder / "map.csv"
+    files = {"feeders": feeders, "feeder_readings": tmp_path / "register.csv"}
+    with pytest.raises(InputError, match=r"Set feeder\.cumulative=true.*feeder\.cumulative=false"):
+        marl_grid.detect(run, meters, **files)
+    with pytest.raises(InputError, match=r"feeder\.units: .*Did you mean 'unit'"):
+        marl_grid.detect(run, meters, **files, feeder_options={"units": "Wh"})
+    with pytest.raises(InputError, match="needs --feeder-readings"):
+        marl_grid.detect(run, meters, feeder_options={"unit": "Wh"})
+    flags = ["--feeders", feeders, "--feeder-readings", "register.csv", "--out", "ranking.csv"]
+    result = command("detect", run, meters, "feeder.cumulative=true", "unit=kWh", *flags)
+    assert "Losses: 6." in result.stdout, result.stderr
+
+
+def silenced(export, folder, since, value, supplied):
+    """A meter reads `value` from a day on. Returns the files, and the kWh that it doesn't show."""
+    true = pd.read_csv(export[0] / "true.csv", parse_dates=["timestamp"])
+    day = (true["timestamp"] - true["timestamp"].min()).dt.days
+    told = true.assign(kwh=true["kwh"].mask((true["meter"] == THIEF) & (day >= since), value))
+    told.to_csv(folder / "told.csv", index=False)
+    feeder = true["meter"].map(pd.read_csv(export[0] / "map.csv").set_index("meter")["feeder"])
+    supply = (true if supplied else told).assign(meter=feeder).groupby(["meter", "timestamp"]).sum()
+    supply["kwh"] *= np.random.default_rng(0).normal(1.06, 0.02, len(supply))
+    supply.round(3).to_csv(folder / "supply.csv")
+    files = {"feeders": export[0] / "map.csv", "feeder_readings": folder / "supply.csv"}
+    return files | {"files": folder / "told.csv"}, (true["kwh"] - told["kwh"]).sum()
+
+
+@pytest.mark.parametrize(
+    ("since", "value", "reads"),
+    [(17, 0, "zero"), (10, 0, "zero"), (0, 0, "zero"), (10, 0.02, "one constant value")],
+)
+def test_a_dead_meter_that_its_feeder_supplies_is_ranked(
+    run, export, tmp_path, since, value, reads
+):
+    files, stolen = silenced(export, tmp_path, since, value, supplied=True)
+    found = marl_grid.detect(run, **files)
+    first = found.table.iloc[0]
+    assert (first["meter"], first["status"]) == (THIEF, "scored")
+    assert first["reason"].startswith(f"reads {reads} while its feeder still supplies it")
+    assert first["flagged_days"] >= 24 - since
+    assert first["missing_kwh"] == pytest.approx(stolen, rel=0.25)
+    losses = re.search(r"Losses: ([\d.]+)%", " ".join(found.notes))[1]
+    assert float(losses) == pytest.approx(6, abs=0.3)
+
+
+@pytest.mark.parametrize("since", [0, 10])
+def test_an_empty_home_leaves_no_gap_and_stays_dead(run, export, tmp_path, since):
+    files, _ = silenced(export, tmp_path, since, 0, supplied=False)
+    assert marl_grid.detect(run, **files).table.set_index("meter").loc[THIEF, "status"] == "dead"
 
 
 def test_finer_readings_are_summed_and_coarser_ones_refused(run, export, tmp_path):
@@ -100,13 +157,31 @@ def test_finer_readings_are_summed_and_coarser_ones_refused(run, export, tmp_pat
     )
     pd.testing.assert_frame_equal(plain, fine)
     table[table["timestamp"].dt.minute == 0].to_csv(tmp_path / "coarse.csv", index=False)
-    with pytest.raises(InputError, match="every 30 minutes"):
+    with pytest.raises(InputError, match=r"every 30 minutes.*every 60\. Train one on such"):
         marl_grid.detect(run, tmp_path / "coarse.csv")
+
+
+def test_coarsely_rounded_readings_are_refused(run, export, tmp_path):
+    table = pd.read_csv(export[0] / "export.csv")
+    table.round({"kwh": 2}).to_csv(tmp_path / "fine.csv", index=False)
+    assert marl_grid.detect(run, tmp_path / "fine.csv").table["meter"][0] == THIEF
+    coarse = table.round({"kwh": 1})
+    coarse.loc[0, "kwh"] = 0.15
+    coarse.to_csv(tmp_path / "coarse.csv", index=False)
+    with pytest.raises(InputError, match=r"steps of 0\.001 kWh.*env\.resolution=0\.1\."):
+        marl_grid.detect(run, tmp_path / "coarse.csv")
+    assert make_simulation({"name": "meters", "resolution": 0.1}).record()["resolution"] == 0.1
 
 
 def test_a_one_day_detector_scores_a_new_meter(run, export):
     table = marl_grid.detect(run, export[0] / "export.csv", stage="one_day").table
     assert table.set_index("meter").loc[NEW, "scored_days"] == 3
+
+
+def test_short_readings_are_pointed_to_the_stages_without_history(run, tmp_path):
+    write_readings(tmp_path / "short.csv", homes=10, days=5)
+    notes = marl_grid.detect(run, tmp_path / "short.csv").notes
+    assert notes[-1].endswith("--stage that needs none: hardened, one_day.")
 
 
 def test_it_gives_the_verdicts_that_the_simulation_gives(run):
@@ -155,6 +230,15 @@ def test_real_labels_train_and_score(tmp_path):
     assert found.table["trained_on"].sum() == 64
     assert (found.table["label"][:20] == 1).all()
     assert "labels of 16 meters" in found.notes[-1] and "ROC-AUC 1.000" in found.notes[-1]
+    assert "and labelled thieves." in " ".join(found.notes)
+
+    stages[0]["attack"] = "beta"
+    config = write_config(
+        tmp_path, env=env | {"attackers": 4}, stages=stages, attacks={"beta": "beta"}
+    )
+    both = marl_grid.train(config, out=tmp_path / "both", quiet=True)
+    notes = marl_grid.detect(both, tmp_path / "a.csv").notes
+    assert "labelled thieves as well as injected theft." in " ".join(notes)
 
 
 def test_a_market_run_has_no_detector(smoke, export):
