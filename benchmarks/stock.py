@@ -6,6 +6,7 @@ Everything that costs it time without being part of that work is switched off.
 import logging
 import tempfile
 from contextlib import contextmanager
+from pkgutil import resolve_name
 from unittest.mock import patch
 
 import numpy as np
@@ -111,6 +112,8 @@ def stock_algorithm(plan, envs):
     layouts = {role: players[role].layout for role in stage.learn}
 
     def make(_):
+        if name == "pettingzoo":  # as it is, without our view around it
+            return ParallelPettingZooEnv(resolve_name(settings["path"])(**settings["args"]))
         env = marl_grid.parallel_env(name, budget=step.budgets[-1], **settings)
         env = Menus(env, tables) if factored else env
         return ParallelPettingZooEnv(Learners(env, scripts, layouts) if scripts else env)
