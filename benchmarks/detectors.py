@@ -1,6 +1,7 @@
 """Theft detectors on unseen homes, and how fast `detect` scores.
 
 python benchmarks/detectors.py splits READINGS  # ROC-AUC against β-theft, on 5 household splits
+python benchmarks/detectors.py noise RUN        # a run's chain and evader again, with an exact feeder
 python benchmarks/detectors.py speed RUN        # on a synthetic export of 400,000 meter-days
 """
 
@@ -30,6 +31,17 @@ def splits(readings):
         found.append(rows.set_index(["defense", "role"]).value)
         print(f"split {split}: {found[-1].round(3).to_dict()}", flush=True)
     print(pd.DataFrame(found).agg(["mean", "min", "max"]).T.round(4))
+
+
+def noise(run):
+    kept = [f"stages.{name}.run={run}" for name in ("hardened", "evader_vs_hardened")]
+    stages = ["hardened", "evader_vs_hardened", "chain", "evader_vs_chain"]
+    overrides = [*kept, "env.feeder_noise=0", "budgets=[1]"]
+    table = run_part(Path(run, "config.yaml"), stages, ["steady", "drift"], overrides)
+    rows = table[(table.defense == "chain") & table.metric.str.match("stolen_share(_at_5)?$")]
+    print(
+        rows[["attack", "role", "metric", "value", "low", "high"]].round(3).to_string(index=False)
+    )
 
 
 def speed(run):

@@ -33,7 +33,7 @@ stages:
         updates: 2000
 
 attacks:
-  fgsm_published: {name: fgsm, surface: published}
+  fgsm_published: {name: fgsm, surface: published, filters: ignored}
   noise_published: {name: noise, surface: published}
   fgsm: {name: fgsm, surface: lie}
 

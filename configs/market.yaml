@@ -38,7 +38,7 @@ stages:
 
 attacks:
   fgsm: {name: fgsm, surface: lie}
-  fgsm_published: {name: fgsm, surface: published}
+  fgsm_published: {name: fgsm, surface: published, filters: ignored}
   noise: {name: noise, surface: lie}
   noise_published: {name: noise, surface: published}
   overstate: {name: constant_lie, share: 1}

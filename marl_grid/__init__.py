@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from marl_grid.core.perturbation import Perturbation
     from marl_grid.core.player import Script
     from marl_grid.data.meters import read_meters
+    from marl_grid.defenses.differentiable import DifferentiableFilter
     from marl_grid.envs import parallel_env
     from marl_grid.envs.market.clearing import clear_auction
     from marl_grid.experiment.commands import evaluate, resume, run, train
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # Imported on first use: torch and Ray take seconds, and an environment needs neither.
 _HOMES = {
+    "DifferentiableFilter": "defenses.differentiable",
     "Filter": "core.filter",
     "Filtered": "core.filter",
     "InputError": "core.errors",
@@ -34,6 +36,7 @@ _HOMES = {
     "train": "experiment.commands",
 }
 __all__ = [
+    "DifferentiableFilter",
     "Filter",
     "Filtered",
     "InputError",

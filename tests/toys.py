@@ -12,7 +12,7 @@ import yaml
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from pettingzoo import ParallelEnv
 
-from marl_grid import Filter, Filtered, Perturbation
+from marl_grid import DifferentiableFilter, Filter, Filtered, Perturbation, Script
 from marl_grid.core.arrays import Ratio
 from marl_grid.core.chain import Episodes, Rollout
 from marl_grid.core.features import Field
@@ -20,7 +20,7 @@ from marl_grid.core.settings import Settings
 from marl_grid.core.simulation import Role, Simulation
 from marl_grid.data.synthetic import SyntheticHomes, synthetic_fleet
 from marl_grid.networks.architectures import Architecture
-from marl_grid.policies.catalog import script_for
+from marl_grid.policies.catalog import make_filter, script_for
 from marl_grid.policies.lineup import Lineup
 
 
@@ -80,6 +80,56 @@ class Broken(Filter):
         raise ZeroDivisionError(f"a bug in process {os.getpid()}")
 
 
+class Rounding(DifferentiableFilter):
+    """Changes next to nothing, and has no gradient."""
+
+    def transform(self, observations, draws):
+        return {"runner.observation": (observations["runner.observation"] * 64).round() / 64}
+
+
+class Flip(DifferentiableFilter):
+    def transform(self, observations, draws):
+        return {"agent.observation": -observations["agent.observation"]}
+
+
+class Duel(Simulation):
+    """Rock, paper and scissors with unequal stakes. The equilibrium is 1/16, 10/16 and 5/16."""
+
+    PAYOFFS = np.array([[0, -0.25, 0.5], [0.25, 0, -0.05], [-0.5, 0.05, 0]])
+    settings_class, budgets = Settings, (1.0,)
+    horizon, attacker, victim, headline = 1, "attacker", "defender", ("defender", "utility")
+    budget_meaning = provenance = ""
+
+    def __init__(self, settings):
+        self.settings, self.surfaces = settings, {}
+        self.roles = dict.fromkeys(("defender", "attacker"), Role(1, Discrete(3), ("nothing",)))
+        self.fields = {"nothing": Field(0, 1)}
+
+    def reset(self, draws, budget, split):
+        return {"payoff": np.zeros((len(budget), 1))}
+
+    def observe(self, state):
+        acts = {f"{role}.acts": np.ones(state["payoff"].shape, bool) for role in self.roles}
+        return {"nothing": 0 * state["payoff"], **acts}
+
+    def step(self, state, actions, acting, draws):
+        state["payoff"] = self.PAYOFFS[actions["defender"], actions["attacker"]]
+        return {"defender": state["payoff"], "attacker": -state["payoff"]}
+
+    def metrics(self, state):
+        payoff = state["payoff"][:, 0]
+        return {
+            ("defender", "utility"): Ratio.per_episode(1 + payoff),
+            ("attacker", "utility"): Ratio.per_episode(-payoff),
+        }
+
+    def tampered(self, state):
+        return np.zeros(state["payoff"].shape, bool)
+
+    def draw_episode(self, figure, plays):
+        figure.subplots()
+
+
 class Witness(Filter):
     """Leaves a file for each Ray node that runs it."""
 
@@ -121,6 +171,16 @@ def scripted(simulation, filters=(), **scripts):
     specs = {role: {"name": s} if isinstance(s, str) else s for role, s in scripts.items()}
     players = {role: script_for(spec, simulation, role, role) for role, spec in specs.items()}
     return Lineup({"name": "market"}, players, list(filters))
+
+
+def screens(simulation, *specs):
+    """Filters that need no examples, fitted."""
+    made = [
+        make_filter({"name": s} if isinstance(s, str) else s, type(simulation), "") for s in specs
+    ]
+    for screen in made:
+        screen.load(screen.fit(simulation, None, 0))
+    return made
 
 
 def rollout(match, episodes=50, budget=5.0, split="test", seed=0):
@@ -195,3 +255,11 @@ class Relay(ParallelEnv):
     def _cues(self):
         self.cues = {a: self.rng.choice(np.float32([-0.5, 0.5]), 1) for a in self.agents}
         return self.cues
+
+
+class Follower(Script):
+    """A buyer who bids its value, but gives up when the published demand is huge."""
+
+    def act(self, simulation, role, observations, draws):
+        level = np.rint(observations["buyer.value"] * 10).astype(np.int64) - 6
+        return np.where(observations["buyer.market"][..., 0] > 8, 0, 10 * level + 9)

@@ -4,8 +4,7 @@ import numpy as np
 
 from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.draws import Draws
-from marl_grid.core.perturbation import Perturbation, Surface
-from marl_grid.core.player import Player
+from marl_grid.core.perturbation import Perturbation, Surface, Target
 
 
 class Noise(Perturbation):
@@ -16,7 +15,7 @@ class Noise(Perturbation):
         observations: Arrays,
         surface: Surface,
         limits: tuple[Floats, Floats],
-        victim: Player,
+        victim: Target,
         draws: Draws,
     ) -> Floats:
         low, high = limits

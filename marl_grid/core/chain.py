@@ -5,6 +5,7 @@ Training, evaluation and the PettingZoo view all step through a `Rollout`.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from marl_grid.core.arrays import Arrays, Bools, Floats, Ints, Metrics, Ratio, j
 from marl_grid.core.draws import Draws, derive
 from marl_grid.core.errors import InputError
 from marl_grid.core.filter import Filter, FilterChain
-from marl_grid.core.perturbation import Perturbation
+from marl_grid.core.perturbation import Perturbation, Target
 from marl_grid.core.player import Player
 from marl_grid.core.simulation import Simulation, Split
 
 # Agents stepped at once where the caller has no say: enough to hide Python's overhead.
 BATCH_AGENTS = 20_000
+_REHEARSED = 16  # episodes
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Rollout:
         self.step = 0
         self.state = self.simulation.reset(self._world.stream("reset"), budget, episodes.split)
         self._filters = FilterChain(match.filters)
+        self._attack_memory: Arrays = {}
+        self._lot = self._world.stream("lot").uniform()  # picks the member of a mixed defense
         # Role -> (flagged, screened) x (honest steps, tampered steps) x episode.
         self._alarms: Arrays = {}
         self._observe()
@@ -110,6 +114,14 @@ class Rollout:
     def filter_draws(self) -> Draws:
         return self.draws.stream("filter", self.step)
 
+    def target(self, role: str) -> Target:
+        player, filters = self.match.players[role], self._filters
+        if self.match.substitute:
+            player, filters = self.match.substitute, FilterChain([])
+        calm = Episodes(0, "train", np.arange(_REHEARSED), [self.simulation.budgets[-1]])
+        rehearsal = partial(Rollout, replace(self.match, perturbation=None), calm)
+        return Target(self.simulation, player, filters, self._attack_memory, rehearsal)
+
     def finish(self) -> Metrics:
         """Play to the end, and return the figures of each episode."""
         while not self.done:
@@ -135,14 +147,14 @@ class Rollout:
 
     def _look(self) -> Arrays:
         step = np.full(len(self.draws.episodes), self.step)
-        return self.simulation.observe(self.state) | {"step": step}
+        return self.simulation.observe(self.state) | {"step": step, "lot": self._lot}
 
     def _perturb(self, perturbation: Perturbation, seen: Arrays) -> Arrays:
         surface = self.simulation.surfaces[perturbation.surface]
         low, high = surface.limits(self.state)
         if not (low.any() or high.any()):
             return seen
-        victim = self.match.substitute or self.match.players[surface.role]
+        victim = self.target(surface.role)
         draws = self.draws.stream("attack", self.step)
         levers: Floats = np.clip(perturbation(seen, surface, (low, high), victim, draws), low, high)
         if levers.shape != low.shape or np.isnan(levers).any():
@@ -155,15 +167,22 @@ class Rollout:
         return surface.apply(seen, levers, self.simulation.fields)
 
 
-def rollouts(matches: Sequence[Match], episodes: Episodes) -> Iterator[Rollout]:
-    """Any number of episodes in batches. The worlds go to the matches in turn."""
-    turn = episodes.numbers // episodes.replicas % len(matches)
+def rollouts(
+    matches: Sequence[Match], episodes: Episodes, shares: Floats | None = None
+) -> Iterator[Rollout]:
+    """Any number of episodes in batches. The worlds go to the matches in turn, or by `shares`."""
+    worlds = episodes.numbers // episodes.replicas
+    turn = worlds % len(matches)
+    if shares is not None:  # multiples of the golden ratio spread evenly over any run of numbers
+        turn = np.searchsorted(shares.cumsum()[:-1], worlds * 0.6180339887498949 % 1, "right")
     for place, match in enumerate(matches):
         share = episodes.part(turn == place)
         yield from (Rollout(match, batch) for batch in share.batches(match.simulation))
 
 
-def play(match: Match | Sequence[Match], episodes: Episodes) -> Metrics:
+def play(
+    match: Match | Sequence[Match], episodes: Episodes, shares: Floats | None = None
+) -> Metrics:
     """The figures of any number of episodes."""
     matches = [match] if isinstance(match, Match) else match
-    return join_metrics([rollout.finish() for rollout in rollouts(matches, episodes)])
+    return join_metrics([rollout.finish() for rollout in rollouts(matches, episodes, shares)])

@@ -41,12 +41,18 @@ class Filter(Component):
     """A pure function of observations, state and noise, so that attacks may probe it freely."""
 
     needs_attack: ClassVar[bool] = False  # whether `fit` asks for attacked examples
+    random: ClassVar[bool] = False  # whether it uses `draws`, so that attacks must average
     _weights: Arrays = PrivateAttr(default_factory=dict)
 
     @property
     def weights(self) -> Arrays:
         """What `fit` returned. It is saved with the policies behind the filter."""
         return self._weights
+
+    @property
+    def surrogate(self) -> Any:
+        """A network player that gradient attacks can take where the victim has none."""
+        return None
 
     def check(self, simulation: Any, stages: Mapping[str, Mapping[str, Any]]) -> None:
         """Raise InputError for settings that can't work. `stages` has earlier stages' players."""
@@ -60,6 +66,14 @@ class Filter(Component):
     @abstractmethod
     def __call__(self, observations: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:
         """`state` is what the last step returned, and empty in an episode's first step."""
+
+    def backward(
+        self, gradients: Arrays, before: Arrays, after: Arrays, draws: Draws, straight_through: bool
+    ) -> Arrays:
+        """Gradients for its inputs, from those for its outputs. What it changed has none."""
+        if straight_through:
+            return gradients
+        return {name: part * (before[name] == after[name]) for name, part in gradients.items()}
 
 
 class FilterChain:
@@ -79,3 +93,24 @@ class FilterChain:
             for role, flagged in result.flags.items():
                 flags[role] = flags[role] | flagged if role in flags else flagged
         return observations, flags
+
+    def probe(self, observations: Arrays, draws: Draws) -> list[Arrays]:
+        """What each filter would get, and then the players. No state is kept."""
+        trail = [observations]
+        for place, screen in enumerate(self.filters):
+            result = screen(dict(trail[-1]), self.states[place], draws.stream(place))
+            trail.append({**trail[-1], **result.changes})
+        return trail
+
+    def backward(
+        self, gradients: Arrays, trail: list[Arrays], draws: Draws, straight_through: bool
+    ) -> Arrays:
+        for place, screen in reversed(list(enumerate(self.filters))):
+            ends = trail[place], trail[place + 1]
+            gradients = screen.backward(gradients, *ends, draws.stream(place), straight_through)
+        return gradients
+
+    def first(self, count: int) -> "FilterChain":
+        chain = FilterChain(self.filters[:count])
+        chain.states = self.states[:count]
+        return chain

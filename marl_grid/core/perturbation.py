@@ -3,13 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.draws import Draws
 from marl_grid.core.features import Field
+from marl_grid.core.filter import FilterChain
 from marl_grid.core.player import Player
 from marl_grid.core.settings import Component
+
+if TYPE_CHECKING:
+    from marl_grid.core.chain import Rollout
+    from marl_grid.core.simulation import Simulation
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,21 @@ class Surface:
         return moved
 
 
+@dataclass(frozen=True)
+class Target:
+    """What an attack is handed: the victim behind its filters, or the attacker's substitute."""
+
+    simulation: "Simulation"
+    player: Player
+    filters: FilterChain  # to `probe`, never to `commit`
+    memory: Arrays  # the attack's own, kept for these episodes
+    rehearsal: Callable[[], "Rollout"]  # a few training episodes of these players, left alone
+
+    @property
+    def has_own_network(self) -> bool:
+        return hasattr(self.player, "network")
+
+
 class Perturbation(Component):
     """Chooses a setting of a surface's levers in each step. The chain clips it to the limits."""
 
@@ -50,6 +70,6 @@ class Perturbation(Component):
         observations: Arrays,
         surface: Surface,
         limits: tuple[Floats, Floats],
-        victim: Player,
+        victim: Target,
         draws: Draws,
     ) -> Floats: ...

@@ -161,6 +161,11 @@ class Simulation(ABC):
         """Whether all these episodes have ended before the horizon."""
         return False
 
+    def cut_short(self, state: Arrays, role: str) -> Bools | None:
+        """The agents of finished episodes whom only a time limit stopped, which they couldn't see
+        coming. Learners value what would have followed."""
+        return None
+
     def charts(self, results: "Figures") -> list["Chart"]:
         """The domain's own charts, from the figures of each defense and attack."""
         return []

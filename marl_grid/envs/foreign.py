@@ -93,7 +93,8 @@ class Foreign(Simulation):
             state[f"{role}.return"] = np.zeros((count, spec.count))
             width = self.fields[f"{role}.observation"].width
             state[f"{role}.observation"] = np.zeros((count, spec.count, width), np.float32)
-            state[f"{role}.acts"] = np.zeros((count, spec.count), bool)
+            for name in ("acts", "terminated"):
+                state[f"{role}.{name}"] = np.zeros((count, spec.count), bool)
         for e, seed in enumerate(draws.integers(2**31).tolist()):
             state["envs"][e] = env = self._idle.pop() if self._idle else self._make()
             self._take(state, e, env.reset(seed=seed)[0])
@@ -119,9 +120,11 @@ class Foreign(Simulation):
                 for n, agent in enumerate(agents)
                 if state[f"{role}.acts"][e, n]
             }
-            seen, earned, *_ = env.step(moves)
+            seen, earned, terminated, *_ = env.step(moves)
             for role, agents in self.names.items():
                 rewards[role][e] = [earned.get(agent, 0.0) for agent in agents]
+                if any(terminated.values()):
+                    state[f"{role}.terminated"][e] |= [bool(terminated.get(a)) for a in agents]
             state["steps"][e] += 1
             self._take(state, e, seen)
         for role, earned in rewards.items():
@@ -130,6 +133,9 @@ class Foreign(Simulation):
 
     def over(self, state: Arrays) -> bool:
         return all(env is None for env in state["envs"])
+
+    def cut_short(self, state: Arrays, role: str) -> Bools:
+        return ~state[f"{role}.terminated"]
 
     def metrics(self, state: Arrays) -> Metrics:
         returns = {role: state[f"{role}.return"] for role in self.roles}

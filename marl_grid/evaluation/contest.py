@@ -57,11 +57,12 @@ class Contest:
                 model := lineup.players[simulation.victim], NetworkPlayer
             ):
                 substitutes[key] = model
-            if key not in names and key not in substitutes:
+            if key not in names and key not in substitutes and not lineup.interim:
                 names[key] = stage if self._guarded(defense) or NONE in self.defenses else NONE
                 self.defenses[names[key]], self.stages[names[key]] = defense, stage
             if attacker in lineup.learned:
                 seat = lineup.players[attacker]
+                assert isinstance(seat, NetworkPlayer)
                 self.attacks[stage] = Entrant(seat, names.get(key), substitutes.get(key))
 
     def _guarded(self, defense: Lineup) -> bool:
@@ -83,7 +84,7 @@ class Contest:
         surfaces = self.simulation.surfaces
         return [
             name
-            for name, (entrant) in self.attacks.items()
+            for name, entrant in self.attacks.items()
             if not isinstance(entrant.attack, Perturbation) or surfaces[entrant.attack.surface].real
         ]
 

@@ -3,10 +3,13 @@
 from math import isnan
 from typing import NamedTuple
 
+import pandas as pd
+
 from marl_grid.core.arrays import CURVE
 from marl_grid.evaluation.contest import NONE, WORST
 from marl_grid.evaluation.crossplay import Cell, Crossplay
-from marl_grid.evaluation.statistics import Estimate, percent
+from marl_grid.evaluation.doubts import doubts
+from marl_grid.evaluation.statistics import Estimate, mean, percent
 
 UNTESTED = "no attacker has adapted, so the figures are no evidence that a defense holds"
 
@@ -17,16 +20,16 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def findings(results: Crossplay) -> list[str]:
+def findings(results: Crossplay, progress: pd.DataFrame) -> list[str]:
     contest = results.contest
-    found = _against_scripts(results)
+    found = [*_ranked(results), *_against_scripts(results)]
     if contest.attacks:
         found += _harm(results, contest.first_attacked())
     defenses = [name for name in contest.defenses if name != NONE]
     found += [_verdict(results, name) for name in defenses if contest.adapted(name)]
     if untested := [name for name in defenses if not contest.adapted(name)]:
         found.append(f"{', '.join(untested)}: Untested: {UNTESTED}.")
-    return [*found, *_outdone(results), _seeds(results)]
+    return [*found, *doubts(results, progress), _seeds(results)]
 
 
 def _seeds(results: Crossplay) -> str:
@@ -35,27 +38,61 @@ def _seeds(results: Crossplay) -> str:
     return f"Figures are interquartile means of {count} training seeds, which the intervals cover."
 
 
+def ranking(results: Crossplay) -> list[str]:
+    """By what is left of the stake in the worst case, so that a defense's own cost counts too.
+    Defenses that no attacker has adapted to come last."""
+
+    def place(defense: str) -> tuple[bool, float]:
+        left = results.utility.get(Cell(WORST, results.budgets[-1], defense), results.calm(defense))
+        return not results.contest.adapted(defense), -mean(left).value
+
+    return sorted(results.contest.defenses, key=place)
+
+
+def _behind(results: Crossplay, defense: str, best: str) -> Estimate | None:
+    first, second = (Cell(WORST, results.budgets[-1], name) for name in (best, defense))
+    if defense == best or not {first, second} <= results.utility.keys():
+        return None
+    return percent(results.utility[first] - results.utility[second], results.calm(best))
+
+
+def _ranked(results: Crossplay) -> list[str]:
+    order = [name for name in ranking(results) if results.contest.adapted(name)]
+    if len(order) < 2:
+        return []
+    damage = {name: results.damage(Cell(WORST, results.budgets[-1], name)) for name in order}
+    listed = ", ".join(f"{name} {damage[name].value:.1f}%" for name in order)
+    level = [name for name in order if (gap := _behind(results, name, order[0])) and gap.low <= 0]
+    close = f"Within noise of {order[0]}: {', '.join(level)}." if level else ""
+    return [
+        f"Ranked by their worst case, best first, with its damage: {listed}. "
+        + (close or f"The lead of {order[0]} is beyond noise.")
+    ]
+
+
 def defense_table(results: Crossplay) -> Table:
     contest, victim, budget = results.contest, results.simulation.victim, results.budgets[-1]
-    rows = []
-    for defense in contest.defenses:
-        calm = results.figures[Cell(NONE, 0.0, defense)]
-        worst = results.worst_attack.get(defense)
+    rows, order = [], ranking(results)
+    for defense in order:
+        calm, worst = results.figures[Cell(NONE, 0.0, defense)], results.worst_attack.get(defense)
+        gap = _behind(results, defense, order[0])
         rows.append(
             [
                 defense,
                 worst or "–",
                 results.damage(Cell(WORST, budget, defense)).show() if worst else "–",
+                _sign(gap, f"{gap.value:.1f}", f"{gap.value:.1f}", "within noise") if gap else "–",
                 _show(calm.get((victim, "defense_cost_percent"))),
                 _show(calm.get((victim, "false_alarms")), scale=100),
                 "yes" if contest.adapted(defense) else "NO",
             ]
         )
-    stake = results.simulation.stake.words
-    header = ["Defense", "Worst attack", "Damage %", "Cost %", "False alarms %", "Attacker adapted"]
-    return Table(
-        f"Damage to {stake} at budget {budget:g}, and the cost when nobody attacks", header, rows
+    header = ["Defense", "Worst attack", "Damage %", "Behind best", "Cost %", "False alarms %"]
+    title = (
+        f"Defenses by their worst case: damage to {results.simulation.stake.words} at budget "
+        f"{budget:g}, and the cost when nobody attacks"
     )
+    return Table(title, [*header, "Adapted to"], rows)
 
 
 def calm_table(results: Crossplay) -> Table:
@@ -217,20 +254,6 @@ def _backfires(results: Crossplay, defense: str) -> str | None:
         return None
     attack, more, less = gains[max(gains)]
     return f"It makes {attack} more harmful: {more:.1f}%, against {less:.1f}% undefended."
-
-
-def _outdone(results: Crossplay) -> list[str]:
-    key = results.simulation.victim, "lead_percent"
-    cells = [
-        cell for cell, found in results.figures.items() if key in found and found[key].high < 0
-    ]
-    listed = ", ".join(
-        f"{cell.attack} at budget {cell.budget:g} ({-results.figures[cell][key].value:.1f} points)"
-        for cell in cells
-    )
-    return [
-        f"An untrained attack beats these attackers, so they have more to learn: {listed}."
-    ] * bool(cells)
 
 
 def _sign(figure: Estimate, above: str, below: str, unclear: str) -> str:

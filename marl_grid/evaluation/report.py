@@ -61,7 +61,7 @@ def render_report(
         simulation=simulation,
         episodes=len(results.episodes.numbers),
         budget=f"{results.budgets[-1]:g}",
-        findings=findings.findings(results),
+        findings=findings.findings(results, progress),
         notes=notes,
         defenses=findings.defense_table(results),
         calm=findings.calm_table(results),

@@ -49,7 +49,9 @@ class Arena:
     def entrant(self, name: str, stages: Mapping[str, Lineup]) -> Entrant:
         """A stage's attacker, or an untrained attack with the substitute that it names."""
         if name in stages:
-            return Entrant(stages[name].players[str(self.simulation.attacker)])
+            trained = stages[name].players[str(self.simulation.attacker)]
+            assert isinstance(trained, NetworkPlayer)
+            return Entrant(trained)
         attack = self.attacks[name]
         if not (isinstance(attack, Perturbation) and attack.substitute):
             return Entrant(attack)

@@ -47,8 +47,22 @@ class Learner(Settings):
     false_alarms: float | None = Field(None, gt=0, lt=1)
 
 
+class LeagueSettings(Settings):
+    rounds: int = Field(3, ge=1, le=100)
+    defenders: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        min_length=1
+    )  # earlier stages
+    attackers: Annotated[list[str], BeforeValidator(_listed)] = []  # as in a stage's `attack`
+    # The keys of the stages that train a new one in each round.
+    attacker: dict[str, Any]
+    defender: dict[str, Any] | None = None
+    opponents: Literal["equilibrium", "latest"] = "equilibrium"
+    episodes: int = Field(200, ge=2, le=100_000)  # for each payoff
+
+
 class Stage(Settings):
     name: Name
+    league: LeagueSettings | None = None
     # Take this stage, already trained, from an earlier run.
     run: File | None = None
     run_stage: str | None = None  # its name there, if that differs
@@ -65,10 +79,25 @@ class Stage(Settings):
     algorithm: Spec | None = None  # by default, ppo
     steps: int | None = Field(None, ge=1, le=10**12)  # decisions of the roles that learn
 
+    @property
+    def saved_as(self) -> list[str]:
+        """The names of all that it saves, in order. A league saves each attacker and defender."""
+        if not self.league or self.run:
+            return [self.name]
+        sides = ("attacker", "defender") if self.league.defender else ("attacker",)
+        rounds = [
+            f"{self.name}-{side}-{n + 1}" for n in range(self.league.rounds) for side in sides
+        ]
+        return [*rounds, self.name, f"{self.name}-attacker"]
+
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if self.run:
             return self
+        if self.league and (
+            extra := self.model_dump(exclude_defaults=True).keys() - {"name", "league"}
+        ):
+            raise ValueError(f"{min(extra)} goes under league.attacker or league.defender")
         if self.run_stage or self.run_trial is not None:
             raise ValueError("run_stage and run_trial need run")
         if self.learn and not self.steps:
@@ -173,7 +202,7 @@ class Config(Settings):
         if self.gpus and not self.learners:
             raise ValueError("gpus: is for each remote learner, so it needs learners=1 or more")
         seen = set()
-        for name in [stage.name for stage in self.stages] + list(self.attacks):
+        for name in [name for stage in self.stages for name in stage.saved_as] + list(self.attacks):
             if name.lower() in seen:  # some file systems ignore case
                 raise ValueError(f"'{name}' names more than one stage or attack")
             seen.add(name.lower())

@@ -162,7 +162,7 @@ def _history_needed(lineup: Lineup, filters: list[Any]) -> int:
 def _check_resolution(audit: Audit, stage: str, lineup: Lineup) -> None:
     """Coarse rounding makes zeros and flat stretches, which a detector takes for theft."""
     kwh = audit.kwh[~audit.dead & (audit.missing == 0)]
-    step, learned = resolution_of(kwh), float(lineup.record.get("resolution", np.inf))
+    step, learned = resolution_of(kwh), float(lineup.record["resolution"])
     if kwh.size and step >= 2 * learned and step > kwh.mean() / 10:
         raise InputError(
             f"the readings are rounded to {step:g} kWh, but the detector of '{stage}' learned on "

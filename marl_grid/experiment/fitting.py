@@ -10,9 +10,10 @@ from marl_grid.core.draws import derive
 from marl_grid.core.errors import TrainingError
 from marl_grid.core.filter import THRESHOLD_DECISIONS
 from marl_grid.core.simulation import Split
-from marl_grid.experiment.plan import Plan, Step
+from marl_grid.experiment.plan import Plan
+from marl_grid.experiment.step import Step
 from marl_grid.networks.architectures import margins
-from marl_grid.networks.player import NetworkPlayer
+from marl_grid.networks.player import COPIES, NetworkPlayer
 from marl_grid.policies.lineup import Lineup, Seat
 
 
@@ -52,14 +53,13 @@ class _Examples:
         budgets = [budget for budget in self.step.budgets if budget > 0] if attacked else []
         only_tampered = attacked and self.step.attacks
         steps = []
-        for rollout in rollouts(
-            matches, Episodes(self.seed, split, np.arange(episodes), budgets or [0])
-        ):
+        chosen = Episodes(self.seed, split, np.arange(episodes), budgets or [0])
+        for rollout in rollouts(matches, chosen, self.step.shares if attacked else None):
             while not rollout.done:
                 if any(rollout.acting(role).any() for role in simulation.defenders):
                     kept = rollout.tampered.any(axis=1) if only_tampered else slice(None)
                     seen = rollout.observations | {"tampered": rollout.tampered}
-                    steps.append({name: values[kept] for name, values in seen.items()})
+                    steps.append({n: v[kept] for n, v in seen.items() if not n.endswith(COPIES)})
                 rollout.play_step()
         return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
 

@@ -9,11 +9,12 @@ import pandas as pd
 from marl_grid.core.errors import InputError
 from marl_grid.core.files import write_whole
 from marl_grid.evaluation.crossplay import Crossplay
-from marl_grid.evaluation.findings import defense_table, findings
+from marl_grid.evaluation.findings import Table, defense_table, findings
 from marl_grid.evaluation.report import render_report
 from marl_grid.experiment.arena import Arena
 from marl_grid.experiment.config import Config
 from marl_grid.experiment.display import Display
+from marl_grid.experiment.league import league_table
 from marl_grid.experiment.loading import CONFIG, load_config
 from marl_grid.experiment.progress import PROGRESS
 from marl_grid.experiment.resources import Map
@@ -90,11 +91,12 @@ class Jury:
                 write_whole(out / SWEEP, ranking.to_csv(index=False))
                 extra.append(sweep_table(ranking))
                 notes.insert(0, f"These figures are for the sweep's winner: {winner}.")
+            extra += _league_tables(self.settings[winner])
             progress = self._progress(self.settings[winner])
             write_whole(
                 out / "report.html", render_report(shown, self.title, progress, notes, extra)
             )
-        found = findings(shown)
+        found = findings(shown, progress)
         display.say(
             "", *(f"- {line}" for line in [*found, *notes, shown.simulation.provenance]), ""
         )
@@ -112,7 +114,9 @@ class Jury:
             trial
             for trial in trials
             if all(
-                (stage_folder(folder, stage.name, trial=trial.number) / DESCRIPTION).exists()
+                (
+                    stage_folder(folder, stage.saved_as[-1], trial=trial.number) / DESCRIPTION
+                ).exists()
                 for stage in trial.config.stages
             )
         ]
@@ -137,6 +141,18 @@ def _crossplay(seeds: list[SavedRuns]) -> Crossplay:
     arena = seeds[0].arena
     contests, evaluation = [arena.contest(s.lineups) for s in seeds], arena.config.evaluation
     return Crossplay(contests, arena.budgets, evaluation.episodes, evaluation.seed)
+
+
+def _league_tables(seeds: list[SavedRuns]) -> list[Table]:
+    sources = [saved.sources[0] for saved in seeds]
+    tables = [
+        league_table(
+            stage.name,
+            [stage_folder(s.folder, stage.name, trial=s.trial.number) for s in sources],
+        )
+        for stage in sources[0].trial.config.stages
+    ]
+    return [table for table in tables if table]
 
 
 def _winners(folder: Path, trials: list[Trial]) -> list[Trial]:

@@ -1,72 +1,32 @@
 """A config turned into objects, so that every mistake shows before any training."""
 
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from marl_grid.core.chain import Episodes, Match, rollouts
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import InputError, located, suggest
 from marl_grid.core.filter import Filter
 from marl_grid.core.player import SCRIPTS
 from marl_grid.core.settings import build
 from marl_grid.core.simulation import Simulation
+from marl_grid.defenses.guard import GUARD, Guard
 from marl_grid.envs import make_simulation
 from marl_grid.evaluation.contest import Entrant
 from marl_grid.experiment.arena import Arena, check_budgets
 from marl_grid.experiment.config import Config, Learner, Stage
+from marl_grid.experiment.league_steps import league_steps
 from marl_grid.experiment.loading import CONFIG, load_config
+from marl_grid.experiment.step import Step
 from marl_grid.experiment.trials import expand
-from marl_grid.networks.architectures import load_weights, make_architecture, weights_of
+from marl_grid.networks.architectures import make_architecture
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies import catalog
 from marl_grid.policies.lineup import Lineup, Seat
 from marl_grid.policies.storage import DESCRIPTION, load_lineup, load_stage
 from marl_grid.training import ALGORITHMS
 from marl_grid.training.methods import Method
-
-
-@dataclass(frozen=True)
-class Step:
-    """One stage, ready to run. Running it fills in the weights of its lineup, which later steps
-    already share."""
-
-    stage: Stage
-    lineup: Lineup
-    before: Lineup  # the players that filters are fitted on, and the inherited filters
-    simulation: Simulation
-    budgets: list[float]
-    filters: list[Filter] = field(default_factory=list)  # to be fitted
-    attacks: list[Entrant] = field(default_factory=list)
-    method: Method | None = None
-
-    def matches(self, lineup: Lineup) -> list[Match]:
-        """A lineup under each of the stage's attacks, or left alone if there is none."""
-        attacked = [attack.match(lineup, self.simulation) for attack in self.attacks]
-        return attacked or [lineup.match(self.simulation)]
-
-    def fill(self, saved: Lineup) -> None:
-        """Take what this stage fitted and learned from a saved copy of its lineup."""
-        for screen, twin in zip(reversed(self.filters), reversed(saved.filters), strict=False):
-            screen.load(twin.weights)
-        for role in self.stage.learn if self.method else ():
-            player, source = self.lineup.players[role], saved.players[role]
-            assert isinstance(player, NetworkPlayer) and isinstance(source, NetworkPlayer)
-            load_weights(player.network, weights_of(source.network))
-            player.threshold = source.threshold
-
-    def tampers(self) -> bool:
-        """A trial of the stage's attacks. An attacker that is yet to learn passes."""
-        episodes = Episodes(0, "train", np.arange(4 * len(self.attacks)), self.budgets[-1:])
-        for rollout in rollouts(self.matches(replace(self.before, filters=[])), episodes):
-            while not rollout.done:
-                if rollout.tampered.any():
-                    return True
-                rollout.play_step()
-        return bool(self.budgets[-1]) and any(attack.learned for attack in self.attacks)
 
 
 class Plan(Arena):
@@ -76,8 +36,14 @@ class Plan(Arena):
         self.saved = saved
         self.steps: dict[str, Step] = {}
         for stage in config.stages:
-            prepare = self._borrow if stage.run else self._prepare
-            self.steps[stage.name] = prepare(stage, f"stages.{stage.name}")
+            where = f"stages.{stage.name}"
+            if stage.run:
+                self.steps[stage.name] = self._borrow(stage, where)
+            elif stage.league:
+                for step in league_steps(self, stage, f"{where}.league"):
+                    self.steps[step.stage.name] = step
+            else:
+                self.steps[stage.name] = self.prepare(stage, where)
         for name in self.attacks:
             self.entrant(name, self.lineups)
         if all(step.lineup.substitute for step in self.steps.values()):
@@ -117,11 +83,11 @@ class Plan(Arena):
             raise InputError(f"{stage.run} has {len(twins)} trials with this seed. Set run_trial.")
         return twins[0]
 
-    def _prepare(self, stage: Stage, where: str) -> Step:
+    def prepare(self, stage: Stage, where: str, opponent: Lineup | None = None) -> Step:
         simulation = self._simulation(stage, where)
         budgets = check_budgets(stage.budgets or self.budgets, simulation, f"{where}.budgets")
-        before = self._inherit(stage, where)
-        attacks = [self._attack(name, stage, simulation, where) for name in stage.attack]
+        before = opponent or self._inherit(stage, where)
+        attacks = [self.attack(name, stage, where) for name in stage.attack]
         earlier = {name: lineup.players for name, lineup in self.lineups.items()}
         filters = []
         for place, spec in enumerate(stage.filters):
@@ -129,6 +95,7 @@ class Plan(Arena):
             filters.append(screen := catalog.make_filter(spec, type(simulation), key))
             with located(key):
                 screen.check(simulation, earlier)
+        guard = self._guard(stage, simulation, filters, where)
         stage.filters = [screen.model_dump(mode="json") for screen in filters]
         method = None
         if stage.learn:
@@ -136,8 +103,9 @@ class Plan(Arena):
                 stage.algorithm or {"name": "ppo"}, Method, ALGORITHMS, f"{where}.algorithm"
             )
             stage.algorithm = method.model_dump(mode="json")
-        learners = {role: self._learner(stage, simulation, role, where) for role in stage.learn}
-        for role, player in learners.items():
+        roles = [role for role in stage.learn if role not in guard]
+        learners = {role: self._learner(stage, simulation, role, where) for role in roles}
+        for role, player in (learners | guard).items():
             assert method
             with located(f"{where}.learn.{role}"):
                 method.check(player)
@@ -145,16 +113,17 @@ class Plan(Arena):
             before,
             players=before.players | learners,
             filters=before.filters + filters,
-            learned=tuple(learners),
+            learned=tuple(stage.learn),
             substitute=stage.substitute or before.substitute,
             record=simulation.record(),
+            interim=False,
         )
         if lineup.substitute and not isinstance(lineup.players[simulation.victim], NetworkPlayer):
             raise InputError(f"{where}: a substitute needs a network for '{simulation.victim}'")
         for name, entrant in zip(stage.attack, attacks, strict=True):
             if not (before if filters else lineup).exposed_to(simulation, entrant.attack):
                 raise InputError(f"{where}.attack: '{name}' needs a victim with a network")
-        step = Step(stage, lineup, before, simulation, budgets, filters, attacks, method)
+        step = Step(stage, lineup, before, simulation, budgets, filters, [*attacks], method)
         for screen in filters:
             if screen.needs_attack and not step.tampers():
                 raise InputError(
@@ -162,6 +131,22 @@ class Plan(Arena):
                     "budget above 0"
                 )
         return step
+
+    def _guard(
+        self, stage: Stage, simulation: Simulation, filters: list[Filter], where: str
+    ) -> dict[str, NetworkPlayer]:
+        """The player of the stage's last filter, if that is one that learns."""
+        guards = [screen for screen in filters if isinstance(screen, Guard)]
+        learner = None if GUARD in simulation.roles else stage.learn.get(GUARD)
+        if not (guards or learner):
+            return {}
+        if not (learner and len(guards) == 1 and guards[0] is filters[-1]):
+            raise InputError(f"{where}: learn.guard and a last filter named guard go together")
+        if extra := learner.model_dump(exclude_defaults=True).keys() - {"discount", "network"}:
+            raise InputError(f"{where}.learn.guard.{min(extra)}: a guard has no such setting")
+        with located(f"{where}.learn.guard"):
+            seed = derive(self.config.seed[0], stage.name, GUARD)
+            return {GUARD: guards[0].seat(simulation, learner.network, seed)}
 
     def _simulation(self, stage: Stage, where: str) -> Simulation:
         if not stage.env:
@@ -181,8 +166,8 @@ class Plan(Arena):
         }
         sources = []
         if stage.base:
-            sources.append(self._earlier(stage.base, f"{where}.base"))
-            players |= sources[0].defense(simulation).players
+            sources.append(self.earlier(stage.base, f"{where}.base"))
+            players |= sources[0].without_attacker(simulation).players
         for role, spec in stage.players.items():
             key, name = f"{where}.players.{role}", spec.get("name")
             if role == simulation.attacker:
@@ -205,13 +190,13 @@ class Plan(Arena):
         substitute = any(source.substitute for source in sources)
         return Lineup(self.config.env, players, list(filters.values()), substitute=substitute)
 
-    def _earlier(self, name: str, where: str) -> Lineup:
+    def earlier(self, name: str, where: str) -> Lineup:
         if name not in self.steps:
             raise InputError(f"{where}: no earlier stage '{name}'. {suggest(name, self.steps)}")
         return self.steps[name].lineup
 
-    def _attack(self, name: str, stage: Stage, simulation: Simulation, where: str) -> Entrant:
-        attacker = simulation.attacker
+    def attack(self, name: str, stage: Stage, where: str) -> Entrant:
+        attacker = self.simulation.attacker
         trained = [name for name, lineup in self.lineups.items() if attacker in lineup.learned]
         if attacker in stage.learn:
             raise InputError(f"{where}.attack: can't be set while the attacker learns")
@@ -250,7 +235,7 @@ class Plan(Arena):
         self, learner: Learner, simulation: Simulation, role: str, where: str
     ) -> NetworkPlayer:
         """A copy of an earlier player. It gets that one's weights when its own stage begins."""
-        source = self._earlier(str(learner.start), where)
+        source = self.earlier(str(learner.start), where)
         if not isinstance(player := source.players.get(role), NetworkPlayer):
             raise InputError(f"{where}: '{learner.start}' has no network for '{role}'")
         if learner.menu or learner.reads or learner.network != Learner().network:

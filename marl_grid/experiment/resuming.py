@@ -50,13 +50,18 @@ def set_aside(folder: Path, old: Config, new: Config) -> Path | None:
     for before, after in zip(expand(old), expand(new), strict=True):
         stale: set[str] = set()
         for was, stage in zip(before.config.stages, after.config.stages, strict=True):
-            attacks = [after.config.attacks.get(name) for name in stage.attack]
+            used = [*stage.attack, *(stage.league.attackers if stage.league else ())]
+            attacks = [after.config.attacks.get(name) for name in used]
             named = _leaves([stage.model_dump(exclude={"name", "run_stage"}), attacks], "")
             built_on = not stage.run and any(value in stale for _, value in named)
             if built_on or (stage.steps != was.steps and not stage.run):
-                stale.add(stage.name)
+                stale.update(stage.saved_as)
                 kinds = ("policies", "checkpoints") if built_on else ("policies",)
-                moves += [stage_folder(folder, stage.name, kind, after.number) for kind in kinds]
+                moves += [
+                    stage_folder(folder, name, kind, after.number)
+                    for name in stage.saved_as
+                    for kind in kinds
+                ]
     if not any((path / DESCRIPTION).exists() for path in moves):
         return None
     aside = next(path for n in count(1) if not (path := folder / "superseded" / str(n)).exists())

@@ -30,19 +30,19 @@ class SavedRuns:
         env, finished = arena.config.env, saved_stages(folder, trial.number)
         unfinished, elsewhere, changed, poorer = [], [], set(), []
         config, attacker = trial.config, arena.simulation.attacker
-        for stage in config.stages:
-            if stage.name not in finished:
-                unfinished.append(stage.name + suffix)
+        for stage, name in ((s, name) for s in config.stages for name in s.saved_as):
+            if name not in finished:
+                unfinished.append(name + suffix)
                 continue
-            lineup = self.lineups[stage.name + suffix] = load_lineup(finished[stage.name])
-            where = f"{folder}, stage '{stage.name}'"
+            lineup = self.lineups[name + suffix] = load_lineup(finished[name])
+            where = f"{folder}, stage '{name}'"
             lineup.check_fit(arena.simulation, env["name"], where)
             lineup.check_unseen(arena.simulation, where)
             budgets = stage.budgets or config.budgets or arena.budgets
-            if attacker in lineup.learned and budgets[-1] < arena.budgets[-1]:
-                poorer.append(stage.name + suffix)
+            if attacker in lineup.learned and not stage.league and budgets[-1] < arena.budgets[-1]:
+                poorer.append(name + suffix)
             if keys := {key for key in env if lineup.env.get(key) != env[key]}:
-                elsewhere.append(stage.name + suffix)
+                elsewhere.append(name + suffix)
                 changed |= keys
         if unfinished:
             self.notes.append(

@@ -14,8 +14,9 @@ from marl_grid.core.errors import TrainingError
 from marl_grid.experiment.checkpoints import Checkpoint, Checkpoints
 from marl_grid.experiment.fitting import fit_filters, set_thresholds
 from marl_grid.experiment.interrupts import Stop
-from marl_grid.experiment.plan import Plan, Step
+from marl_grid.experiment.plan import Plan
 from marl_grid.experiment.progress import ProgressLog
+from marl_grid.experiment.step import Step
 from marl_grid.networks.architectures import load_weights, weights_of
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.storage import DESCRIPTION, load_lineup, save_lineup, stage_folder
@@ -45,6 +46,8 @@ class Stages:
         for name, step in self.plan.steps.items():
             self.stop.check()
             folder = stage_folder(self.out, name, trial=self.trial)
+            if step.settle:
+                step.settle()
             if (folder / DESCRIPTION).exists():
                 step.fill(load_lineup(folder))
                 continue
@@ -55,6 +58,8 @@ class Stages:
                 set_thresholds(self.plan, step, seed)
             else:
                 fit_filters(self.plan, step, seed)
+            if step.conclude:
+                step.conclude(folder.parent)
             save_lineup(step.lineup, folder)
             self.watcher.advance(1, 1)
 
@@ -70,6 +75,7 @@ class Stages:
             steps=step.stage.steps,
             budgets=step.budgets,
             seed=seed,
+            shares=step.shares,
             **config.model_dump(include={"workers", "learners", "gpus", "threads"}),
         )
         checkpoints = Checkpoints(stage_folder(self.out, name, "checkpoints", self.trial))
@@ -143,5 +149,5 @@ def _validate(job: Job) -> dict[str, float]:
     episodes = Episodes(
         job.seed, "validation", np.arange(min(max(count, len(job.matches)), 1000)), job.budgets
     )
-    scalars = tagged(play(job.matches, episodes))
+    scalars = tagged(play(job.matches, episodes, job.shares))
     return {f"validation/{tag}": value for tag, value in scalars.items()}

@@ -53,7 +53,7 @@ def rank(sweep: Sweep, settings: dict[str, list[SavedRuns]], spread: Map) -> pd.
         arena = saved.arena
         aim = aim or goal(sweep, arena, saved.lineups)
         lineup = saved.lineups[aim.stage]
-        (stage,) = (stage for stage in arena.config.stages if stage.name == aim.stage)
+        (stage,) = (stage for stage in arena.config.stages if aim.stage in stage.saved_as)
         attacks = [arena.entrant(name, saved.lineups) for name in stage.attack]
         matches = [attack.match(lineup, arena.simulation) for attack in attacks]
         episodes = _episodes(arena, arena.config.evaluation.episodes)

@@ -34,6 +34,14 @@ class Head(ABC):
     @abstractmethod
     def entropy(self, outputs: Tensor) -> Tensor: ...
 
+    def departure(self, outputs: Tensor, clean: Tensor) -> Tensor:
+        """How unlikely the choice that was best under the `clean` outputs has become."""
+        return -self.log_prob(outputs, torch.as_tensor(self.best(clean), device=outputs.device))
+
+    @abstractmethod
+    def divergence(self, outputs: Tensor, clean: Tensor) -> Tensor:
+        """Kullback and Leibler's, from the `clean` distribution."""
+
     def decode(self, choices: Array) -> Array:
         """Choices as indices of options, or as numbers from -1 to 1."""
         return choices
@@ -78,6 +86,21 @@ class Categorical(Head):
         logs = self._log_softmax(outputs)
         return -(logs.exp() * logs).sum(dim=1)
 
+    def divergence(self, outputs: Tensor, clean: Tensor) -> Tensor:
+        logs = self._log_softmax(clean)
+        return (logs.exp() * (logs - self._log_softmax(outputs))).sum(dim=1)
+
+    def regret(self, outputs: Tensor, clean: Tensor, margin: float) -> Tensor:
+        """How far another option scores above the clean best one, down to minus the margin."""
+        total = outputs.new_zeros(len(outputs))
+        for own, usual in zip(
+            outputs.split(self.sizes, 1), clean.split(self.sizes, 1), strict=True
+        ):
+            best = usual.argmax(dim=1, keepdim=True)
+            lead = own.scatter(1, best, -torch.inf).amax(dim=1) - own.gather(1, best)[:, 0]
+            total = total + lead.clamp(min=-margin)
+        return total
+
     def _log_softmax(self, outputs: Tensor) -> Tensor:
         if self.axes == 1:
             return outputs.log_softmax(dim=1)
@@ -108,6 +131,16 @@ class Gaussian(Head):
 
     def entropy(self, outputs: Tensor) -> Tensor:
         return (outputs[:, self.axes :] + math.log(2 * math.pi * math.e) / 2).sum(dim=1)
+
+    def departure(self, outputs: Tensor, clean: Tensor) -> Tensor:
+        """From a little outside the clean mean, where there would be no slope to start on."""
+        usual = clean[:, : self.axes].clamp(-1, 1)
+        return (outputs[:, : self.axes] - usual - 0.1 * usual.sign()).square().sum(dim=1)
+
+    def divergence(self, outputs: Tensor, clean: Tensor) -> Tensor:
+        (mean, log_std), (usual, usual_log_std) = outputs.chunk(2, dim=1), clean.chunk(2, dim=1)
+        spread = (2 * usual_log_std).exp() + (mean - usual).square()
+        return (log_std - usual_log_std + spread / (2 * (2 * log_std).exp()) - 0.5).sum(dim=1)
 
 
 @njit(cache=True)

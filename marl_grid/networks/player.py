@@ -12,12 +12,16 @@ from marl_grid.core.draws import Draws
 from marl_grid.core.features import Layout
 from marl_grid.core.player import confidence, option_counts
 from marl_grid.core.simulation import ActionSpace, Simulation
-from marl_grid.networks.architectures import BLOCK, Architecture, margins
+from marl_grid.networks.architectures import BLOCK, Architecture, margins, outputs_of
 from marl_grid.networks.heads import Categorical, Gaussian, Head
+
+COPIES = ".copies"  # after an observation's name: noisy copies of it, on a second axis
 
 
 class NetworkPlayer:
     """Takes the best-scored action, with one network for all the agents of its role."""
+
+    averages = True  # over the noisy copies that a filter offers
 
     def __init__(
         self,
@@ -78,7 +82,9 @@ class NetworkPlayer:
     def act(self, observations: Arrays, draws: Draws) -> Array:
         acting = observations[f"{self.role}.acts"]
         features = self.layout.rows(observations, acting)
-        if self.threshold is None:
+        if (outputs := self._smoothed(observations, acting)) is not None:
+            chosen = self._from_outputs(outputs)
+        elif self.threshold is None:
             chosen = self.decode(self.choose(features, acting, draws))
         else:
             chosen = confidence(margins(self.network, features) - self.threshold)
@@ -87,6 +93,23 @@ class NetworkPlayer:
             actions[np.flatnonzero(acting)] = chosen
             chosen = actions
         return chosen.reshape(acting.shape + chosen.shape[1:])
+
+    def _smoothed(self, observations: Arrays, acting: Bools) -> Tensor | None:
+        noisy = {
+            n: observations[n + COPIES] for n in self.layout.fields if n + COPIES in observations
+        }
+        # In a mixed defense, other members' episodes have NaN there.
+        if not (self.averages and noisy) or any(np.isnan(part).any() for part in noisy.values()):
+            return None
+        copies = zip(*(part.swapaxes(0, 1) for part in noisy.values()), strict=True)
+        views = (observations | dict(zip(noisy, copy, strict=True)) for copy in copies)
+        outputs = [outputs_of(self.network, self.layout.rows(view, acting)) for view in views]
+        return torch.from_numpy(np.mean(outputs, axis=0))
+
+    def _from_outputs(self, outputs: Tensor) -> Array:
+        if self.threshold is None:
+            return self.decode(self.head.best(outputs))
+        return confidence((outputs[:, 1] - outputs[:, 0]).numpy() - self.threshold)
 
     def choose(self, features: Floats, acting: Bools, draws: Draws) -> Array:
         """A choice for each acting agent, from its row of features."""

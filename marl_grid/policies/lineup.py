@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from marl_grid.attacks.objective import find_network
 from marl_grid.core.arrays import Arrays
 from marl_grid.core.chain import Match
 from marl_grid.core.errors import InputError, located
@@ -14,9 +15,10 @@ from marl_grid.core.player import Player, Script, Scripted
 from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.catalog import default_script, script_for
+from marl_grid.policies.mixture import MixedFilters, MixedPlayer, Mixture
 
-Seat = NetworkPlayer | Script
-Attack = Seat | Perturbation
+Seat = NetworkPlayer | Script | Mixture
+Attack = NetworkPlayer | Script | Perturbation
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,23 @@ class Lineup:
     learned: tuple[str, ...] = ()  # the roles that the stage itself trained
     substitute: bool = False  # whether this is the attacker's model of its victims, and no defense
     record: Arrays = field(default_factory=dict)  # what the simulation notes about its data
+    interim: bool = False  # a league's, on the way to its defense
+
+    @classmethod
+    def mixed(cls, mixture: Mixture, env: dict[str, Any]) -> "Lineup":
+        roles = mixture.members[0].players
+        return cls(env, dict.fromkeys(roles, mixture), [MixedFilters.of(mixture)])
 
     def defense(self, simulation: Simulation) -> "Lineup":
-        """The lineup without its attacker."""
+        """What a trained lineup defends with. A mixture of one member is that member."""
+        only = self.filters[0] if len(self.filters) == 1 else None
+        if isinstance(only, MixedFilters) and (mixture := only.mixture).shares.max() == 1:
+            member = mixture.members[mixture.heaviest]
+            own = {r: seat for r, seat in self.players.items() if not isinstance(seat, Mixture)}
+            return replace(member, players=member.players | own).defense(simulation)
+        return self.without_attacker(simulation)
+
+    def without_attacker(self, simulation: Simulation) -> "Lineup":
         players = {role: seat for role, seat in self.players.items() if role != simulation.attacker}
         return replace(self, players=players, learned=(), record={})
 
@@ -44,22 +60,15 @@ class Lineup:
         if perturbation and (script := simulation.surfaces[perturbation.surface].script):
             role = str(simulation.attacker)
             seats[role] = script_for({"name": script}, simulation, role, role)
-        players: dict[str, Player] = {}
-        for role in simulation.roles:
-            seat = seats.get(role) or default_script(simulation, role)
-            players[role] = (
-                Scripted(seat, simulation, role)
-                if isinstance(seat, Script)
-                else seat.sized_for(simulation)
-            )
+        players = {role: _seated(seats.get(role), simulation, role) for role in simulation.roles}
         return Match(simulation, players, self.filters, perturbation, substitute)
 
     def exposed_to(self, simulation: Simulation, attack: Attack | None) -> bool:
         """False where the attack needs gradients that its victim's player doesn't have."""
         if not (isinstance(attack, Perturbation) and attack.needs_network) or attack.substitute:
             return True
-        victim = self.players.get(simulation.surfaces[attack.surface].role)
-        return isinstance(victim, NetworkPlayer) and victim.architecture.differentiable
+        role = simulation.surfaces[attack.surface].role
+        return bool(find_network(_seated(self.players.get(role), simulation, role), self.filters))
 
     def check_unseen(self, simulation: Simulation, where: str) -> None:
         if reason := simulation.overlap(self.env, self.record):
@@ -70,6 +79,10 @@ class Lineup:
         if self.env["name"] != env:
             raise InputError(f"{where}: was trained in '{self.env['name']}', not in '{env}'")
         for role, seat in self.players.items():
+            if isinstance(seat, Mixture):
+                for member in seat.members:
+                    member.check_fit(simulation, env, where)
+                continue
             if not isinstance(seat, NetworkPlayer):
                 with located(where):
                     seat.plays(simulation, role)  # a script may refuse these settings
@@ -92,3 +105,13 @@ class Lineup:
                     raise InputError(
                         f"{where}: '{role}' reads '{name}', which is missing or differs"
                     )
+
+
+def _seated(seat: Seat | None, simulation: Simulation, role: str) -> Player:
+    seat = seat or default_script(simulation, role)
+    if isinstance(seat, Mixture):
+        members = [_seated(member.players.get(role), simulation, role) for member in seat.members]
+        return MixedPlayer(seat, members)
+    return (
+        Scripted(seat, simulation, role) if isinstance(seat, Script) else seat.sized_for(simulation)
+    )

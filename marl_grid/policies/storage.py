@@ -1,6 +1,7 @@
 """A lineup on disk: one safetensors file of arrays, and one JSON file that describes them."""
 
 import json
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from marl_grid.networks.architectures import load_weights, make_architecture, we
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.catalog import make_filter, make_script
 from marl_grid.policies.lineup import Lineup, Seat
+from marl_grid.policies.mixture import MixedFilters, Mixture
 
 FORMAT = 1
 DESCRIPTION, WEIGHTS = "lineup.json", "weights.safetensors"
@@ -33,7 +35,7 @@ def save_lineup(lineup: Lineup, folder: Path) -> None:
     """Each file is replaced at once, and the description last: where it exists, so do weights."""
     description, arrays = _pack(lineup)
     head = {"format": FORMAT, "env": lineup.env, "learned": lineup.learned}
-    head["substitute"] = lineup.substitute
+    head |= {"substitute": lineup.substitute, "interim": lineup.interim}
     arrays |= prefixed("record", lineup.record)
     folder.mkdir(parents=True, exist_ok=True)
     text = json.dumps(head | description, indent=1)
@@ -49,7 +51,14 @@ def load_lineup(folder: Path) -> Lineup:
                 f"{folder}: has format {description['format']}, and this version of marl_grid "
                 f"reads format {FORMAT}. Upgrade it."
             )
-        return _unpack(description, load((folder / WEIGHTS).read_bytes()), str(folder))
+        arrays = load((folder / WEIGHTS).read_bytes())
+        return replace(
+            _unpack(description, description["env"], arrays, str(folder)),
+            learned=tuple(description["learned"]),
+            substitute=description["substitute"],
+            interim=description["interim"],
+            record=group("record", arrays),
+        )
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
@@ -87,7 +96,11 @@ def fingerprint(lineup: Lineup) -> str:
 def _pack(lineup: Lineup) -> tuple[dict[str, Any], Arrays]:
     players: dict[str, Any] = {}
     arrays: Arrays = {}
+    mixtures = [screen.mixture for screen in lineup.filters if isinstance(screen, MixedFilters)]
     for role, seat in lineup.players.items():
+        if isinstance(seat, Mixture):
+            players[role] = {"mixture": mixtures.index(seat)}
+            continue
         if not isinstance(seat, NetworkPlayer):
             players[role] = {"script": seat.model_dump(mode="json")}
             continue
@@ -104,15 +117,37 @@ def _pack(lineup: Lineup) -> tuple[dict[str, Any], Arrays]:
     for place, screen in enumerate(lineup.filters):
         arrays |= prefixed(f"filters/{place}", screen.weights)
     filters = [screen.model_dump(mode="json") for screen in lineup.filters]
+    mixed = []
+    for place, mixture in enumerate(mixtures):
+        playing = np.flatnonzero(mixture.shares)
+        members = [_pack(mixture.members[member]) for member in playing]
+        mixed.append(
+            {"shares": mixture.shares[playing].tolist(), "members": [m for m, _ in members]}
+        )
+        for number, (_, own) in enumerate(members):
+            arrays |= prefixed(f"mixtures/{place}/{number}", own)
     # safetensors writes memory as it lies, so a strided view would be saved wrongly.
     dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    return {"players": players, "filters": filters}, dense
+    return {"players": players, "filters": filters, "mixtures": mixed}, dense
 
 
-def _unpack(description: dict[str, Any], arrays: Arrays, where: str) -> Lineup:
-    domain = simulation_class(description["env"]["name"])
+def _unpack(description: dict[str, Any], env: dict[str, Any], arrays: Arrays, where: str) -> Lineup:
+    domain = simulation_class(env["name"])
+    mixtures = [
+        Mixture(
+            [
+                _unpack(member, env, group(f"mixtures/{place}/{number}", arrays), where)
+                for number, member in enumerate(entry["members"])
+            ],
+            np.array(entry["shares"]),
+        )
+        for place, entry in enumerate(description["mixtures"])
+    ]
     players: dict[str, Seat] = {}
     for role, entry in description["players"].items():
+        if "mixture" in entry:
+            players[role] = mixtures[entry["mixture"]]
+            continue
         if "script" in entry:
             players[role] = make_script(entry["script"], domain, where)
             continue
@@ -127,11 +162,15 @@ def _unpack(description: dict[str, Any], arrays: Arrays, where: str) -> Lineup:
             threshold=entry["threshold"],
         )
         load_weights(player.network, group("network", own))
-    filters = [make_filter(spec, domain, where) for spec in description["filters"]]
+    filters = [
+        MixedFilters.of(mixtures.pop(0))
+        if spec["name"] == "mixture"
+        else make_filter(spec, domain, where)
+        for spec in description["filters"]
+    ]
     for place, screen in enumerate(filters):
         screen.load(group(f"filters/{place}", arrays))
-    learned, record = tuple(description["learned"]), group("record", arrays)
-    return Lineup(description["env"], players, filters, learned, description["substitute"], record)
+    return Lineup(env, players, filters)
 
 
 def _describe_space(space: ActionSpace) -> dict[str, Any]:

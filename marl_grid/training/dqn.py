@@ -80,20 +80,21 @@ class Replay:
 
     def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
         capacity = self.method.replay
-        # Rows are in order of time, so the last ones of a large round would be no fair sample.
-        kept = rng.permutation(len(fresh))[:capacity] if len(fresh) > capacity else slice(None)
-        following = fresh.following[kept]
-        columns = {
-            "features": fresh.columns["features"][kept],
-            "choices": fresh.columns["choices"][kept],
-            "rewards": fresh.rewards[kept],
-        }
+        columns = {name: fresh.columns[name] for name in ("features", "choices")}
+        columns["rewards"] = fresh.rewards
         if self.discount:  # without one, the next state has no part in the loss
-            columns["next_features"] = fresh.columns["features"][following]
-            columns["discounts"] = np.float32(self.discount) * (following >= 0)
+            columns["next_features"] = fresh.columns["features"][fresh.following]
+            columns["discounts"] = np.float32(self.discount) * (fresh.following >= 0)
+            if fresh.beyond is not None:
+                columns["next_features"][fresh.cut] = fresh.beyond
+                columns["discounts"][fresh.cut] = self.discount
+        if len(fresh) > capacity:  # rows are in order of time, so the last would be no fair sample
+            kept = rng.permutation(len(fresh))[:capacity]
+            columns = {name: column[kept] for name, column in columns.items()}
+        count = min(len(fresh), capacity)
         added = int(self.memory["added"])
-        places = (added + np.arange(len(following))) % capacity
-        self.memory["added"] = np.array(added := added + len(following))
+        places = (added + np.arange(count)) % capacity
+        self.memory["added"] = np.array(added := added + count)
         filled = min(added, capacity)
         for name, column in columns.items():
             ring = self.memory.get(name, column[:0])

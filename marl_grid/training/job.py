@@ -1,9 +1,12 @@
 """One stage of training, described without Ray."""
 
 from dataclasses import dataclass
+from typing import cast
 
+from marl_grid.core.arrays import Floats
 from marl_grid.core.chain import Match
 from marl_grid.core.simulation import Simulation
+from marl_grid.defenses.guard import GUARD, Guard
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.training.methods import Method
 
@@ -18,6 +21,7 @@ class Job:
     steps: int  # decisions of the learning roles
     budgets: list[float]
     seed: int
+    shares: Floats | None = None  # of the episodes for each match; by default, equal
     workers: int = 0
     learners: int = 0  # remote ones
     gpus: float = 0  # for each of those
@@ -28,14 +32,17 @@ class Job:
         return self.matches[0].simulation
 
     def learner(self, role: str) -> NetworkPlayer:
-        player = self.matches[0].players[role]
+        match = self.matches[0]
+        if role == GUARD and role not in match.players:
+            return cast(Guard, match.filters[-1]).player
+        player = match.players[role]
         assert isinstance(player, NetworkPlayer)
         return player
 
     @property
     def steps_per_episode(self) -> int:
         """If every agent takes all its turns."""
-        return sum(self.simulation.decisions(role) for role in self.discounts)
+        return sum(self.simulation.decisions(self.learner(role).role) for role in self.discounts)
 
     @property
     def episodes_per_round(self) -> int:

@@ -18,6 +18,7 @@ from marl_grid.networks.player import NetworkPlayer
 from marl_grid.training.job import Job
 from marl_grid.training.methods import BatchBuilder
 from marl_grid.training.optimizers import Adam, Descent
+from marl_grid.training.robustness import robustness_loss
 from marl_grid.training.transitions import Transitions
 
 Batch = dict[str, Tensor]
@@ -137,12 +138,15 @@ class ArrayLearner(TorchLearner):
         if rows >= peers > 1:
             own = slice(torch.distributed.get_rank(), None, peers)
             batch = {name: column[own].contiguous() for name, column in batch.items()}
+        module = self.module[role]
+        outputs = module.forward_train(batch)
         loss = self.compute_loss_for_module(
-            module_id=role,
-            config=self.config,
-            batch=batch,
-            fwd_out=self.module[role].forward_train(batch),
+            module_id=role, config=self.config, batch=batch, fwd_out=outputs
         )
+        if getattr(self.method, "robustness", None):
+            loss = loss + robustness_loss(
+                module, self.method, batch["features"], outputs["outputs"]
+            )
         found = loss.detach(), *torch.autograd.grad(loss, parameters, materialize_grads=True)
         if peers == 1:
             return found

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
+from torch import Tensor
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError
-from marl_grid.core.settings import Component
-from marl_grid.networks.heads import Categorical
+from marl_grid.core.settings import Component, Settings
+from marl_grid.networks.heads import Categorical, Head
 from marl_grid.networks.lookahead import Lookahead
 from marl_grid.networks.player import NetworkPlayer
 
@@ -34,6 +35,15 @@ class Parts(NamedTuple):
     module: type["ArrayModule"]
     learner: type["ArrayLearner"]
     builder: Any  # called with (method, discount), it returns a BatchBuilder
+
+
+class Robustness(Settings):
+    """A penalty on how far the worst nearby observation moves the policy."""
+
+    weight: float = Field(0.1, gt=0)
+    radius: float = Field(0.2, gt=0)  # in the units that networks read
+    steps: int = Field(1, ge=1, le=100)  # of the search for that observation
+    margin: float = Field(0.1, ge=0)  # DQN: the lead in value beyond which an action is safe
 
 
 class Method(Component):
@@ -69,6 +79,11 @@ class DQN(Method):
     epsilon_start: float = Field(1.0, ge=0, le=1)
     epsilon_end: float = Field(0.02, ge=0, le=1)
     epsilon_decay: float = Field(0.15, gt=0)  # the time constant, as a share of the stage
+    robustness: Robustness | None = None
+
+    def sensitivity(self, head: Head, outputs: Tensor, clean: Tensor) -> Tensor:
+        assert isinstance(head, Categorical) and self.robustness
+        return head.regret(outputs, clean, self.robustness.margin)
 
     def check(self, player: NetworkPlayer) -> None:
         if not isinstance(player.head, Categorical):
@@ -117,6 +132,10 @@ class PPO(Method):
     entropy: float = Field(0.0, ge=0)
     value_weight: float = Field(1.0, ge=0)
     reward_scale: float = Field(1.0, gt=0)  # a new critic learns fastest where returns are near 1
+    robustness: Robustness | None = None
+
+    def sensitivity(self, head: Head, outputs: Tensor, clean: Tensor) -> Tensor:
+        return head.divergence(outputs, clean)
 
     def check(self, player: NetworkPlayer) -> None:
         if not player.architecture.differentiable:

@@ -2,16 +2,17 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from ray.rllib.env.env_runner import EnvRunner
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints, Metrics, join_metrics
-from marl_grid.core.chain import Episodes, Rollout, rollouts
+from marl_grid.core.chain import Episodes, Match, Rollout, rollouts
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError
+from marl_grid.defenses.guard import GUARD, Guard
 from marl_grid.networks.architectures import load_weights
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.training.cluster import code_digest
@@ -34,16 +35,21 @@ class Sample(NamedTuple):
 
 
 class Explorer(NetworkPlayer):
-    """A copy of a player that explores as the algorithm says, and records its decisions."""
+    """A copy of a player that explores as the algorithm says, and records its decision.
+
+    Attacks may try it several times in a step. The real call is the last.
+    """
+
+    averages = False
 
     def __init__(self, player: NetworkPlayer, method: Method) -> None:
         vars(self).update(deepcopy(vars(player)))
         self.method, self.progress, self.threshold = method, 0.0, None
-        self.decisions: list[Arrays] = []
+        self.decision: tuple[Bools, Arrays]
 
     def choose(self, features: Floats, acting: Bools, draws: Draws) -> Array:
         columns = self.method.explore(self, features, acting, draws, self.progress)
-        self.decisions.append({"features": features, **columns})
+        self.decision = acting, {"features": features, **columns}
         return columns["choices"]
 
 
@@ -58,10 +64,14 @@ class ArrayRunner(EnvRunner):
         self.explorers = {
             role: Explorer(self.job.learner(role), self.job.method) for role in self.job.discounts
         }
-        self.matches = [
-            replace(match, players={**match.players, **self.explorers})
-            for match in self.job.matches
-        ]
+        self.matches = [self._explored(match) for match in self.job.matches]
+
+    def _explored(self, match: Match) -> Match:
+        players = {role: self.explorers.get(role, own) for role, own in match.players.items()}
+        filters = list(match.filters)
+        if self.explorers.keys() - players.keys():
+            filters[-1] = cast(Guard, filters[-1]).played_by(self.explorers[GUARD])
+        return replace(match, players=players, filters=filters)
 
     def sample(self, *, numbers: Ints, weights: dict[str, Arrays], progress: float) -> Sample:
         """Play these episodes. Weights come with each call, so they can never be stale."""
@@ -70,23 +80,30 @@ class ArrayRunner(EnvRunner):
             explorer.progress = progress
         job = self.job
         episodes = Episodes(job.seed, "train", numbers, job.budgets, job.method.replicas)
-        return Sample.join([self._play(rollout) for rollout in rollouts(self.matches, episodes)])
+        return Sample.join(list(map(self._play, rollouts(self.matches, episodes, job.shares))))
 
     def _play(self, rollout: Rollout) -> Sample:
         replicas = self.job.method.replicas
-        acting, rewards = [], []
+        decisions: dict[str, list[tuple[Bools, Arrays]]] = {role: [] for role in self.explorers}
+        guards, rewards = decisions.keys() - rollout.match.players.keys(), []
         while not rollout.done:
-            acting.append({role: rollout.acting(role) for role in self.explorers})
+            # A guard has decided before the step, and decides for the next one at its end.
+            early = {role: self.explorers[role].decision for role in guards}
             rewards.append(rollout.play_step())
+            for role, explorer in self.explorers.items():
+                decisions[role].append(early.get(role) or explorer.decision)
         transitions = {}
         for role, explorer in self.explorers.items():
-            earned = np.stack([step[role] for step in rewards], dtype=float)
+            earned = np.stack([step[explorer.role] for step in rewards], dtype=float)
             if replicas > 1:
                 worlds = earned.reshape(len(earned), -1, replicas, earned.shape[2])
                 earned = worlds - worlds.mean(axis=2, keepdims=True)
-            mask = np.stack([step[role] for step in acting])
-            transitions[role] = Transitions.from_steps(explorer.decisions, mask, earned)
-            explorer.decisions = []
+            masks, columns = zip(*decisions[role], strict=True)
+            transitions[role] = Transitions.from_steps(columns, acting := np.stack(masks), earned)
+            stopped = rollout.simulation.cut_short(rollout.state, explorer.role)
+            if stopped is not None and role not in guards:
+                features = explorer.layout.read(rollout.observations, stopped.shape[1])
+                transitions[role] = transitions[role].cut_short(acting, stopped, features)
         return Sample(transitions, rollout.finish())
 
     def assert_healthy(self) -> None:

@@ -1,7 +1,7 @@
 """One role's experience as flat arrays: a row per decision."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numba import njit
@@ -14,6 +14,9 @@ class Transitions:
     columns: Arrays  # `features`, `choices`, and what the algorithm recorded while exploring
     rewards: Floats  # summed from this decision to the agent's next
     following: Ints  # the row of the agent's next decision, always a later one; -1 after its last
+    # The last rows of agents whom a time limit stopped, and the features that they then saw.
+    cut: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    beyond: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -21,6 +24,12 @@ class Transitions:
     def advantages(self, values: Floats, discount: float, decay: float) -> Floats:
         """Generalized advantage estimates."""
         return _gae(self.rewards, values, self.following, discount, decay)
+
+    def cut_short(self, acting: Bools, stopped: Bools, features: Floats) -> "Transitions":
+        """`acting` is as in `from_steps`. `features` are (episodes, agents, width)."""
+        last = (acting.cumsum().reshape(acting.shape) * acting).max(axis=0) - 1
+        stopped = stopped & (last >= 0)
+        return replace(self, cut=last[stopped], beyond=features[stopped])
 
     @classmethod
     def from_steps(
@@ -42,6 +51,7 @@ class Transitions:
             np.where(part.following < 0, -1, part.following + start)
             for part, start in zip(parts, starts, strict=True)
         ]
+        beyond = [part.beyond for part in parts if part.beyond is not None]
         return cls(
             {
                 name: np.concatenate([part.columns[name] for part in parts])
@@ -49,6 +59,8 @@ class Transitions:
             },
             np.concatenate([part.rewards for part in parts]),
             np.concatenate(following),
+            np.concatenate([part.cut + start for part, start in zip(parts, starts, strict=True)]),
+            np.concatenate(beyond) if beyond else None,
         )
 
 

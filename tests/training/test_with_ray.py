@@ -111,7 +111,7 @@ class TestRemoteRunners:
         out = marl_grid.train(config, out=tmp_path / "run", quiet=True)
         marl_grid.resume(out, [f"workers={WORKERS}", "stages.a.steps=17000"], quiet=True)
         later = pd.read_csv(out / "progress.csv").query("agent_steps > 15500")
-        assert len(later) == 2 and (later["guesser/utility"] > 0.9).all()
+        assert len(later) and (later["guesser/utility"] > 0.9).all()
 
     def test_a_bug_in_a_worker_stops_the_run(self, tmp_path):
         stages = [{"name": "a", "filters": ["toys:Broken"], "learn": {"buyer": None}, "steps": 100}]

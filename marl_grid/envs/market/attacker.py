@@ -1,6 +1,7 @@
 """The adversarial participant: what it can do, and the caps that the market holds it to.
 
-It is one more trader on its side, with a need and a value of its own, in the last column.
+It is one more trader on its side, with a need and a value of its own, in the last column. Several
+that collude have the last columns, and an equal share of the budget each.
 """
 
 import numpy as np
@@ -28,11 +29,12 @@ class Attacker:
     def __init__(self, settings: AttackerSettings, largest_order: float) -> None:
         self.settings, self.largest_order = settings, largest_order
         self.side: str = settings.side
+        self.count, self.seats = settings.count, np.s_[:, -settings.count :]
 
     def role(self) -> Role:
-        reads = ("need", "value", "market", "budget", "funds", "lie")
+        reads = ("need", "value", "market", "budget", "funds", "lie", *["seat"] * (self.count > 1))
         return Role(
-            count=1,
+            count=self.count,
             actions=Discrete(MOVES.size),
             reads=(*(f"attacker.{name}" for name in reads), "clock"),
             menus={"lie": MOVES[:, 0, TRUTHFUL], "orders": MOVES[NO_LIE], "both": MOVES},
@@ -40,44 +42,43 @@ class Attacker:
         )
 
     def need(self, state: Arrays) -> Floats:
-        return state[f"{self.side}.need"][:, -1]
+        return state[f"{self.side}.need"][self.seats]
 
     def funds(self, state: Arrays) -> Floats:
         """Money that it may still lose: its cap, plus its profit so far."""
-        profit = state[f"{self.side}.utility"][:, -1]
-        return np.maximum(state["budget"] * self.settings.loss + profit, 0.0)
+        profit = state[f"{self.side}.utility"][self.seats]
+        return np.maximum(state["budget"][:, None] * self.settings.loss / self.count + profit, 0.0)
 
     def place_order(
         self, state: Arrays, actions: Ints, acting: Bools, level: Ints, kwh: Floats
     ) -> None:
-        """Write its order into the last column of its side's price levels and kWh."""
+        """Write orders into the last columns of its side's price levels and kWh."""
         own, need = state[f"{self.side}.level"], state[f"{self.side}.need"]
         terms = SIGN[self.side], EXCESS_WORTH[self.side], self.largest_order
         _place_order(actions, acting, own, need, self.funds(state), *terms, level, kwh)
 
     def lie(self, state: Arrays, actions: Ints, acting: Bools) -> Floats:
         """kWh added to its declared need, which can't go below zero."""
-        share = (_LIE_OF_MOVE[actions] * acting)[:, 0]
+        share = _LIE_OF_MOVE[actions] * acting / self.count
         return np.maximum(share * self.largest_lie(state), -self.need(state))
 
     def largest_lie(self, state: Arrays) -> Floats:
         # A false report takes a step to appear, so the first slot is honest under every attack.
-        return state["budget"] * self.settings.lie * (state["slot"] > 0)
+        return (state["budget"] * self.settings.lie * (state["slot"] > 0))[:, None]
 
     def declaration_surface(self, victim: str, traders: int) -> Surface:
         """The one number that a trader controls. It moves the published mean for everybody."""
-        column = np.zeros((1, traders))
-        column[0, -1] = 1
-        mean = np.zeros((1, 2))
-        mean[0, list(SIGN).index(self.side)] = 1 / traders
+        column = np.eye(traders)[-self.count :]
+        mean = np.zeros((self.count, 2))
+        mean[:, list(SIGN).index(self.side)] = 1 / traders
         moves: dict[str, Array] = {f"{side}.market": mean for side in SIGN}
         moves[f"{self.side}.declared"] = column
         return Surface(victim, moves, self._declaration_limits)
 
     def _declaration_limits(self, state: Arrays) -> tuple[Floats, Floats]:
-        largest = self.largest_lie(state)
+        largest = self.largest_lie(state) / self.count
         low = np.maximum(-largest, -self.need(state)) - state["lie"]
-        return low[:, None, None], (largest - state["lie"])[:, None, None]
+        return low[:, None], (largest - state["lie"])[:, None]
 
 
 @njit(cache=True)
@@ -93,19 +94,20 @@ def _place_order(
     level: Ints,
     kwh: Floats,
 ) -> None:
-    for e in range(len(actions)):
-        chosen, size = divmod(actions[e, 0] % (LEVELS * len(SIZES)), len(SIZES))
-        need, wanted = needs[e, -1], SIZES[size] * largest
+    for e, member in np.ndindex(actions.shape):
+        seat, money = member - actions.shape[1], funds[e, member]
+        chosen, size = divmod(actions[e, member] % (LEVELS * len(SIZES)), len(SIZES))
+        need, wanted = needs[e, seat], SIZES[size] * largest
         if size == TRUTHFUL:
-            chosen, wanted = own_level[e, -1], min(need, largest)
+            chosen, wanted = own_level[e, seat], min(need, largest)
         # Cut the order so that no outcome can break the loss cap. At worst it all trades at the
         # order's own price: first what the attacker needs, then the excess.
-        risk = max(sign * (PRICES[chosen] - PRICES[own_level[e, -1]]), 0.0)
-        if funds[e] < risk * need:
-            affordable = funds[e] / risk
+        risk = max(sign * (PRICES[chosen] - PRICES[own_level[e, seat]]), 0.0)
+        if money < risk * need:
+            affordable = money / risk
         else:
-            affordable = need + (funds[e] - risk * need) / (sign * (PRICES[chosen] - excess_worth))
-        level[e, -1], kwh[e, -1] = chosen, min(wanted, affordable) * acting[e, 0]
+            affordable = need + (money - risk * need) / (sign * (PRICES[chosen] - excess_worth))
+        level[e, seat], kwh[e, seat] = chosen, min(wanted, affordable) * acting[e, member]
 
 
 class PublishedMask:
@@ -123,5 +125,5 @@ class PublishedMask:
         need = state[f"{self.victim}.need"]
         true = np.empty((len(need), self.count, 2))
         true[:, :, 0], true[:, :, 1] = need[:, : self.count], need.sum(axis=1, keepdims=True)
-        largest = np.broadcast_to(self.attacker.largest_lie(state)[:, None, None], true.shape)
+        largest = np.broadcast_to(self.attacker.largest_lie(state)[:, None], true.shape)
         return np.maximum(-largest, -true), largest

@@ -30,7 +30,10 @@ def draw_episode(market: "Market", figure: Figure, plays: Mapping[str, list[Arra
         bars = slots + (place - (len(plays) - 1) / 2) * width
         volume.bar(bars, kwh[:, : market.roles[side].count].sum(axis=1), width)
         if market.adversary:
-            traded = [state[f"{market.adversary.side}.traded"][0, -1] for state in states]
+            traded = [
+                state[f"{market.adversary.side}.traded"][market.adversary.seats].sum()
+                for state in states
+            ]
             own.bar(bars, traded, width)
     price.set(title=f"Price for {side}s", xlabel="slot", ylabel="per kWh")
     volume.set(title=f"Traded by honest {side}s", xlabel="slot", ylabel="kWh")

@@ -51,6 +51,7 @@ def fields(market: "Market") -> dict[str, Field]:
             "attacker.market": published,
             "attacker.budget": Field(0, MAX_BUDGET, centre=5, scale=5),
             "attacker.funds": Field(0, MAX_BUDGET * attacker.loss + gains, centre=5, scale=5),
+            "attacker.seat": Field(0, 1, centre=0.5, scale=0.5),
             "attacker.lie": Field(-lie, max(lie, 1), scale=5),
         }
     return found
@@ -64,7 +65,7 @@ def observe(market: "Market", state: Arrays) -> Arrays:
         declared = state[f"{side}.need"]
         if adversary and adversary.side == side:
             declared = declared.copy()
-            declared[:, -1] += state["lie"]
+            declared[adversary.seats] += state["lie"]
         seen[f"{side}.declared"], seen[f"{side}.traded"] = declared, state[f"{side}.traded"]
         published[:, 0, column] = declared.sum(axis=1) / declared.shape[1]
     for side in SIGN:
@@ -79,12 +80,13 @@ def observe(market: "Market", state: Arrays) -> Arrays:
             seen[f"{side}.time_left"] = left * seen[f"{side}.acts"] / market.horizon
     if adversary:
         seen |= {
-            "attacker.need": adversary.need(state)[:, None],
-            "attacker.value": state[f"{adversary.side}.value"][:, -1:],
-            "attacker.market": published,
-            "attacker.budget": state["budget"][:, None],
-            "attacker.funds": adversary.funds(state)[:, None],
-            "attacker.lie": state["lie"][:, None],
-            "attacker.acts": (slot < market.horizon)[:, None],
+            "attacker.need": adversary.need(state),
+            "attacker.value": state[f"{adversary.side}.value"][adversary.seats],
+            "attacker.market": published.repeat(adversary.count, axis=1),
+            "attacker.budget": state["budget"][:, None].repeat(adversary.count, axis=1),
+            "attacker.funds": adversary.funds(state),
+            "attacker.lie": state["lie"],
+            "attacker.seat": state["seat"],
+            "attacker.acts": (slot < market.horizon)[:, None].repeat(adversary.count, axis=1),
         }
     return seen

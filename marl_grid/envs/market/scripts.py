@@ -3,13 +3,13 @@
 from typing import Literal
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from marl_grid.core.arrays import Array, Arrays, Ints
 from marl_grid.core.draws import Draws
 from marl_grid.core.player import Script
 from marl_grid.envs.market.attacker import LIES, MOVES, NO_LIE, SIZES, TRUTHFUL
-from marl_grid.envs.market.orders import LEVELS, ORDERS, PRICES
+from marl_grid.envs.market.orders import LEVELS, ORDERS, PRICES, SIGN
 from marl_grid.envs.market.simulation import Market
 
 
@@ -19,7 +19,7 @@ def _own_level(role: str, observations: Arrays) -> Ints:
 
 
 def _always(move: Ints, observations: Arrays) -> Ints:
-    return np.full((len(observations["step"]), 1), move)
+    return np.full(observations["attacker.acts"].shape, move)
 
 
 class Truthful(Script):
@@ -79,3 +79,31 @@ class ConstantOrder(AttackerScript):
         keenest = PRICES[-1] if simulation.settings.attacker.side == "buyer" else PRICES[0]
         level = PRICES.tolist().index(self.price or keenest)
         return _always(MOVES[NO_LIE, level, SIZES.tolist().index(self.size)], observations)
+
+
+class Shill(AttackerScript):
+    """A tiny order near the price that it expects, meant to set that price and not to trade."""
+
+    menu = "orders"
+
+    offset: int = Field(1, ge=-9, le=9)  # price levels from there, in the direction that harms
+
+    def act(self, simulation: Market, role: str, observations: Arrays, draws: Draws) -> Array:
+        demand, supply = np.moveaxis(observations["attacker.market"], 2, 0)
+        # With values spread evenly, the price divides their range as demand does the total.
+        expected = np.rint((LEVELS - 1) * demand / np.maximum(demand + supply, 1e-9))
+        level = np.clip(expected + SIGN[simulation.victim] * self.offset, 0, LEVELS - 1)
+        return MOVES[NO_LIE, level.astype(np.int64), SIZES.tolist().index(0.02)]
+
+
+class Withhold(AttackerScript):
+    """Declares its whole need, but orders at most a share of it, at its true value."""
+
+    menu = "orders"
+
+    share: float = Field(0.5, ge=0, lt=1)
+
+    def act(self, simulation: Market, role: str, observations: Arrays, draws: Draws) -> Array:
+        most = self.share * observations["attacker.need"] / simulation.largest_order
+        size = np.searchsorted(SIZES[1:], most, "right")
+        return MOVES[NO_LIE, _own_level(role, observations), size]

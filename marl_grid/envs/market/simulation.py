@@ -40,6 +40,8 @@ class Market(Simulation):
         "zic": "marl_grid.envs.market.scripts:ZeroIntelligence",
         "constant_lie": "marl_grid.envs.market.scripts:ConstantLie",
         "constant_order": "marl_grid.envs.market.scripts:ConstantOrder",
+        "shill": "marl_grid.envs.market.scripts:Shill",
+        "withhold": "marl_grid.envs.market.scripts:Withhold",
     }
     filters = {
         "plausibility": "marl_grid.envs.market.filters:Plausibility",
@@ -65,7 +67,9 @@ class Market(Simulation):
 
         attacker = settings.attacker
         counts = {"buyer": settings.buyers, "seller": settings.sellers}
-        self.traders = {side: counts[side] + (side == attacker.side) for side in SIGN}
+        self.traders = {
+            side: counts[side] + attacker.count * (side == attacker.side) for side in SIGN
+        }
         self.roles = {
             side: Role(
                 count=counts[side],
@@ -97,7 +101,9 @@ class Market(Simulation):
 
     def reset(self, draws: Draws, budget: Floats, split: Split) -> Arrays:
         state: Arrays = {"slot": np.zeros(len(budget), np.int64), "budget": budget}
-        state |= {name: np.zeros(len(budget)) for name in ("lie", "attainable")}
+        state["attainable"] = np.zeros(len(budget))
+        state["lie"] = np.zeros((len(budget), self.settings.attacker.count))
+        state["seat"] = state["lie"] + np.linspace(0, 1, self.settings.attacker.count)
         for side, traders in self.traders.items():
             stay = self.processes[side].stay(draws.stream(side, "stay"), traders, split)
             level = draws.stream(side, "value").integers(LEVELS, traders)
@@ -131,9 +137,10 @@ class Market(Simulation):
         if self.adversary:
             state["lie"] = self.adversary.lie(state, actions["attacker"], acting["attacker"])
             if self.settings.attacker.aim == "profit":
-                rewards["attacker"] = utility[self.adversary.side][:, -1:]
+                earned = utility[self.adversary.side][self.adversary.seats]
             else:
-                rewards["attacker"] = -rewards[self.victim].sum(axis=1, keepdims=True)
+                earned = -rewards[self.victim]
+            rewards["attacker"] = earned.sum(axis=1, keepdims=True).repeat(self.adversary.count, 1)
         return rewards
 
     def _book(
@@ -192,7 +199,8 @@ class Market(Simulation):
             ("seller", "cost"): honest("seller", "value") * honest("seller", "volume"),
         }
         if self.adversary:
-            per_trader["attacker", "utility"] = state[f"{self.adversary.side}.utility"][:, -1:]
+            own = state[f"{self.adversary.side}.utility"][self.adversary.seats]
+            per_trader["attacker", "utility"] = own
         paid, volume = state["buyer.money"].sum(axis=1), state["buyer.volume"].sum(axis=1)
         surplus = paid - state["seller.money"].sum(axis=1)
         welfare = sum(state[f"{side}.gains"].sum(axis=1) for side in SIGN) + surplus
@@ -206,7 +214,7 @@ class Market(Simulation):
         }
 
     def tampered(self, state: Arrays) -> Bools:
-        return state["lie"][:, None] != 0
+        return (state["lie"] != 0).sum(axis=1, keepdims=True) > 0
 
     def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
         from marl_grid.envs.market.figures import draw_episode

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from pydantic import Field, PrivateAttr
 from torch import nn
 
@@ -70,29 +71,33 @@ class Supervised(Model):
 
 class NetworkModel(Model):
     network: Spec = {"name": "profile"}
-    _network: nn.Module = PrivateAttr()
+    _player: NetworkPlayer = PrivateAttr()
+
+    @property
+    def surrogate(self) -> NetworkPlayer | None:
+        return self._player
+
+    def check(self, simulation: Any, stages: Mapping[str, Mapping[str, Any]]) -> None:
+        super().check(simulation, stages)
+        self._layout = simulation.layout("detector", getattr(self, "reads", None))
+        self.build()
 
     def build(self, seed: int = 0) -> nn.Module:
         architecture = make_architecture(self.network, Meters.networks, "network")
-        return architecture.seeded(self._layout, 2, seed).eval()
+        self._player = NetworkPlayer("detector", self._layout, Discrete(2), architecture, seed=seed)
+        return self._player.network
 
     def load(self, weights: Arrays) -> None:
         super().load(weights)
-        self._network = self.build()
-        load_weights(self._network, group("network", weights))
+        load_weights(self.build(), group("network", weights))
 
     def predict(self, rows: Floats) -> Floats:
-        return margins(self._network, rows)
+        return margins(self._player.network, rows)
 
 
 class Neural(NetworkModel, Supervised):
     updates: int = Field(2000, ge=1)
     lr: float = Field(0.002, gt=0)
-
-    def check(self, simulation: Any, stages: Mapping[str, Mapping[str, Any]]) -> None:
-        super().check(simulation, stages)
-        self._layout = simulation.layout("detector", self.reads)
-        self.build()
 
     def train(self, rows: Floats, stolen: Bools, rng: np.random.Generator) -> Arrays:
         network = self.build(int(rng.integers(2**63)))
@@ -115,6 +120,7 @@ class Trained(NetworkModel):
             hint = suggest(self.stage, players)
             raise InputError(f"no earlier stage '{self.stage}' has a trained detector. {hint}")
         self.network = players[self.stage].architecture.model_dump(mode="json")
+        super().check(simulation, stages)
 
     def learn(self, simulation: Meters, examples: Examples, seed: int) -> Arrays:
         player = examples.player(self.stage, "detector")

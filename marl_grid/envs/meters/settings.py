@@ -34,6 +34,7 @@ class Source(Settings):
 
 class AttackerSettings(Settings):
     aim: Literal["money", "evasion"] = "money"
+    collude: bool = False  # whether the thieves on a feeder share their rewards
     veterans: float = Field(0.25, ge=0, le=1)  # share who have stolen since their first reading
     epsilon: float = Field(0.05, ge=0, le=100)  # kWh by which FGSM may move a reading, at budget 1
 

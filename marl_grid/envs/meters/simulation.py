@@ -1,6 +1,7 @@
 """The meter fleet: each day the meters report, and then the detector gives its verdicts."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -211,8 +212,19 @@ class Meters(Simulation):
             else:
                 loot = state["hidden_money"][:, day, self.attackers]
                 rewards["attacker"] = np.where(caught, -settings.fine * forged, loot)
+            if settings.attacker.collude:
+                rewards["attacker"] = rewards["attacker"] @ self._sharing
             state["earned"] = state.get("earned", 0.0) + rewards["attacker"]
         return rewards
+
+    @cached_property
+    def _sharing(self) -> Any:
+        """Turns the thieves' rewards into their feeders' means."""
+        from scipy.sparse import csr_array
+
+        feeder, thieves = self.feeder[self.attackers], np.arange(len(self.attackers))
+        member = csr_array((np.bincount(feeder)[feeder] ** -0.5, (thieves, feeder)))
+        return member @ member.T
 
     def metrics(self, state: Arrays) -> Metrics:
         return fleet_metrics(self, state)

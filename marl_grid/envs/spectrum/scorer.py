@@ -45,20 +45,21 @@ class Scorer(SchedulerNetwork):
 def _features(rows: Tensor, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:
     """A row for each waiting SGU, where those are among all SGUs, and each scheduler's context."""
     sgus, free, held = unpack(rows, layout)
-    waiting, channels = sgus[..., PACKETS] > 0, held.shape[1]
+    # Noise and attacks make counts fractional.
+    waiting, channels = sgus[..., PACKETS] >= 0.5, held.shape[1]
     # Shares, which mean the same at any size.
     freed_soon = ((held > 0) & ((-held) % 1 < 0.25)).float().mean(dim=1, keepdim=True)
     context = torch.cat([free / channels, waiting.float().mean(dim=1, keepdim=True), freed_soon], 1)
     places = waiting.flatten().nonzero()[:, 0]
     own = sgus.flatten(0, 1).index_select(0, places)
-    packets, urgent = own[:, PACKETS], own[:, EMERGENCIES]
+    packets, urgent = own[:, PACKETS], own[:, EMERGENCIES].clamp(min=0)
     parts = (
         packets.log() - 1,
         2 / packets - 1,
         2 * urgent.clamp(max=1),
         urgent.log1p(),
         2 * own[:, INTERRUPTED] - 1,
-        2 * own[:, WEIGHT].log() - 1,
+        2 * own[:, WEIGHT].clamp(min=1e-6).log() - 1,
     )
     context = 4 * context - 2
     shared = context.index_select(0, places // sgus.shape[1])
@@ -76,7 +77,7 @@ class _Scores(nn.Module):
         scores = rows.new_full((sgus.shape[0] * sgus.shape[1],), EMPTY)
         scores = scores.index_copy(0, places, self.score(features)[:, 0]).view(sgus.shape[:2])
         if self.emergencies_first:
-            scores = scores + _FIRST * (sgus[..., EMERGENCIES] > 0)
+            scores = scores + _FIRST * (sgus[..., EMERGENCIES] >= 0.5)
         return torch.cat([scores, free], dim=1)
 
 

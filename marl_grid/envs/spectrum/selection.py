@@ -47,6 +47,14 @@ class Selection(Head):
         logs = outputs[:, :-1].log_softmax(dim=1)
         return -(logs.exp() * logs).sum(dim=1)
 
+    def departure(self, outputs: Tensor, clean: Tensor) -> Tensor:
+        return -self.log_prob(outputs, clean[:, :-1].argsort(dim=1, descending=True, stable=True))
+
+    def divergence(self, outputs: Tensor, clean: Tensor) -> Tensor:
+        """Of the first draw."""
+        logs = clean[:, :-1].log_softmax(dim=1)
+        return (logs.exp() * (logs - outputs[:, :-1].log_softmax(dim=1))).sum(dim=1)
+
     def decode(self, choices: Array) -> Array:
         if choices.dtype.kind == "f":
             return choices

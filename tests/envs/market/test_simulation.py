@@ -144,3 +144,27 @@ def test_constrained_traders_never_lose():
 def test_largest_markets(buyers, sellers):
     simulation = market(buyers=buyers, sellers=sellers)
     assert rollout(scripted(simulation).match(simulation), 4).finish()["all", "welfare"].mean() > 0
+
+
+@pytest.mark.parametrize("side", SIDES)
+def test_colluders_share_one_budget_and_one_reward(side):
+    simulation = market(attacker={"side": side, "count": 3})
+    play = rollout(scripted(simulation, **RANDOM).match(simulation), 200, budget=3)
+    while not play.done:
+        rewards = play.play_step()
+        assert np.allclose(rewards["attacker"], -rewards[side].sum(axis=1, keepdims=True))
+        lies = play.observations[f"{side}.declared"] - play.state[f"{side}.need"]
+        assert np.abs(lies).sum(axis=1).max() <= 3 + 1e-9 and not lies[:, :-3].any()
+        assert play.state[f"{side}.utility"][:, -3:].min() >= -1 - 1e-9
+    assert play.state[f"{side}.volume"][:, -3:].any(axis=0).all()
+
+
+def test_a_withholding_seller_raises_the_price_and_a_shill_hardly_trades():
+    simulation = market(sellers=3, attacker={"side": "seller", "aim": "buyer"})
+    price, sold = {}, {}
+    for name in ("truthful", "withhold", "shill"):
+        play = rollout(scripted(simulation, attacker=name).match(simulation), 500)
+        price[name] = play.finish()["all", "price"].mean()
+        sold[name] = play.state["seller.volume"][:, -1].mean()
+    assert price["withhold"] > price["truthful"] and sold["withhold"] < sold["truthful"]
+    assert 0 < sold["shill"] < 0.1 * sold["truthful"]

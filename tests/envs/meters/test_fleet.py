@@ -229,3 +229,16 @@ def test_the_papers_figures_on_a_known_table():
 def test_impossible_settings(changes, message):
     with pytest.raises(InputError, match=message):
         fleet(**changes)
+
+
+def test_colluding_thieves_share_their_feeders_loot():
+    earned = []
+    for collude in (False, True):
+        settings = {"meters": 12, "feeder_size": 6, "attackers": 4, "days": 2}
+        simulation = make_simulation(
+            {"name": "meters", **settings, "attacker": {"collude": collude}}
+        )
+        play = rollout(scripted(simulation, attacker="beta").match(simulation), 3, budget=1)
+        play.finish()
+        earned.append(play.state["earned"].reshape(3, 2, 2))
+    np.testing.assert_allclose(earned[1], earned[0].mean(axis=2, keepdims=True).repeat(2, axis=2))

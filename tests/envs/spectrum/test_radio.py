@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toys import rollout, scripted
+from toys import rollout, screens, scripted
 
 from marl_grid import InputError, parallel_env
 from marl_grid.core.arrays import tagged
@@ -10,7 +10,6 @@ from marl_grid.envs import make_simulation
 from marl_grid.envs.spectrum import queues
 from marl_grid.envs.spectrum.optimum import solve
 from marl_grid.evaluation.statistics import estimate
-from marl_grid.policies.catalog import make_filter
 
 SMALL = {"sgus": 3, "channels": 1, "buffer": 3, "rate": 0.06, "attacker": False}
 
@@ -20,10 +19,7 @@ def radio(**settings):
 
 
 def figures(simulation, episodes=100, budget=0.0, filters=(), **scripts):
-    screens = [make_filter({"name": name}, type(simulation), name) for name in filters]
-    for screen in screens:
-        screen.load(screen.fit(simulation, None, 0))
-    match = scripted(simulation, screens, **scripts).match(simulation)
+    match = scripted(simulation, screens(simulation, *filters), **scripts).match(simulation)
     return rollout(match, episodes, budget).finish()
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from toys import rollout
 
-from marl_grid.attacks.fgsm import FGSM
+from marl_grid.attacks.gradients import FGSM
 from marl_grid.attacks.noise import Noise
 from marl_grid.envs import make_simulation
 from marl_grid.networks.architectures import MLP
@@ -26,7 +26,9 @@ def second_slot(side, surface):
 def test_it_moves_each_lever_up_the_slope_of_the_loss(side, name):
     play, victim, surface = second_slot(side, name)
     limits = surface.limits(play.state)
-    levers = FGSM(surface=name)(play.observations, surface, limits, victim, play.draws)
+    levers = FGSM(surface=name)(
+        play.observations, surface, limits, play.target(victim.role), play.draws
+    )
     network = victim.network.double()
 
     def logits(setting):

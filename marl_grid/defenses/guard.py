@@ -1,0 +1,91 @@
+"""A filter that is itself a policy."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from pydantic import PrivateAttr
+
+from marl_grid.core.arrays import Array, Arrays, group, prefixed
+from marl_grid.core.draws import Draws
+from marl_grid.core.errors import InputError, suggest
+from marl_grid.core.features import Layout
+from marl_grid.core.filter import Examples, Filter, Filtered
+from marl_grid.core.settings import Spec
+from marl_grid.core.simulation import Simulation
+from marl_grid.defenses.usual import usual_values
+from marl_grid.networks.architectures import load_weights, make_architecture, weights_of
+from marl_grid.networks.player import NetworkPlayer
+
+GUARD = "guard"  # its name under a stage's `learn`
+_TRUST = np.array([1, 2 / 3, 1 / 3, 0])
+_CHANGE = ".change"
+
+
+class Guard(Filter):
+    """For each agent of a role, it chooses how far to trust what others reported, and blends the
+    rest with the honest mean for that step. It sees what the agent sees and how that has changed
+    since the last step, and earns the agent's reward."""
+
+    role: str | None = None  # by default, the victim
+    network: Spec = {"name": "mlp"}  # its stage's learner sets this
+    _player: NetworkPlayer = PrivateAttr()
+
+    @property
+    def player(self) -> NetworkPlayer:
+        return self._player
+
+    @property
+    def weights(self) -> Arrays:
+        own = prefixed("layout", self._player.layout.to_arrays())
+        return self._weights | own | prefixed("network", weights_of(self._player.network))
+
+    def seat(self, simulation: Simulation, network: dict[str, Any], seed: int) -> NetworkPlayer:
+        """Make the player that its stage trains."""
+        self.role, self.network = self.role or simulation.victim, network
+        if self.role not in simulation.defenders:
+            hint = suggest(self.role, simulation.defenders)
+            raise InputError(f"role: '{self.role}' is no defending role. {hint}")
+        fields = simulation.layout(self.role).fields
+        changes = {
+            name + _CHANGE: replace(field, low=-np.inf, high=np.inf, centre=0.0)
+            for name, field in fields.items()
+            if field.exposed and field.per_agent
+        }
+        return self._build(Layout(fields | changes), seed)
+
+    def played_by(self, player: NetworkPlayer) -> "Guard":
+        twin = self.model_copy()
+        twin._player = player
+        return twin
+
+    def fit(self, simulation: Simulation, examples: Examples, seed: int) -> Arrays:
+        role = str(self.role)
+        honest = examples(max(8, -(-20_000 // simulation.decisions(role))), attacked=False)
+        return prefixed("usual", usual_values(honest, simulation.layout(role), role))
+
+    def load(self, weights: Arrays) -> None:
+        super().load(prefixed("usual", group("usual", weights)))
+        if network := group("network", weights):
+            if not hasattr(self, "_player"):
+                self._build(Layout.from_arrays(group("layout", weights)), 0)
+            load_weights(self._player.network, network)
+
+    def __call__(self, observations: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:
+        usual = group("usual", self._weights)
+        now = {name: observations[name] for name in usual}
+        seen = {name + _CHANGE: now[name] - state.get(name, now[name]) for name in now}
+        choice, changes = self._player.act(observations | seen, draws), {}
+        for name, means in usual.items():
+            mean = means[np.minimum(observations["step"], len(means) - 1), None]
+            trust = _TRUST[choice].reshape(*choice.shape, *[1] * (now[name].ndim - 2))
+            changes[name] = np.where(trust == 1, now[name], mean + trust * (now[name] - mean))
+        return Filtered(changes, {self._player.role: choice > 0}, now)
+
+    def _build(self, layout: Layout, seed: int) -> NetworkPlayer:
+        architecture = make_architecture(self.network, {}, "network")
+        actions: Discrete[Any] = Discrete(len(_TRUST))
+        self._player = NetworkPlayer(str(self.role), layout, actions, architecture, seed=seed)
+        return self._player

@@ -1,0 +1,111 @@
+"""A defense that draws one of several lineups for each episode."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import PrivateAttr
+
+from marl_grid.core.arrays import Array, Arrays, Floats, Ints, group, prefixed
+from marl_grid.core.draws import Draws
+from marl_grid.core.filter import Filter, FilterChain, Filtered
+from marl_grid.core.player import Player
+from marl_grid.networks.player import NetworkPlayer
+
+if TYPE_CHECKING:
+    from marl_grid.policies.lineup import Lineup
+
+
+class Mixture:
+    """As a seat, it stands for each member's player of that role. The episode's `lot` picks the
+    member, so its filters and all its roles go together. No attacker can read the lot."""
+
+    def __init__(self, members: Sequence["Lineup"], shares: Floats | None = None) -> None:
+        self.members = list(members)
+        self.shares = np.full(len(members), 1 / len(members)) if shares is None else shares
+
+    @property
+    def heaviest(self) -> int:
+        return int(self.shares.argmax())
+
+    def parts(
+        self, observations: Arrays, draws: Draws
+    ) -> Iterator[tuple[int, Ints, Arrays, Draws]]:
+        """Each member that plays, with its episodes and what they show."""
+        edges = self.shares.cumsum()[:-1]
+        drawn = np.searchsorted(edges, observations["lot"], "right")
+        for member in np.unique(drawn).tolist():
+            rows = np.flatnonzero(drawn == member)
+            seen = {name: values[rows] for name, values in observations.items()}
+            yield member, rows, seen, Draws(draws.key, draws.episodes[rows])
+
+
+class MixedPlayer:
+    def __init__(self, mixture: Mixture, players: Sequence[Player]) -> None:
+        self.mixture, self.players = mixture, players
+
+    @property
+    def surrogate(self) -> NetworkPlayer | None:
+        """For gradient attacks, which don't know the lot."""
+        player = self.players[self.mixture.heaviest]
+        return player if isinstance(player, NetworkPlayer) else getattr(player, "surrogate", None)
+
+    def act(self, observations: Arrays, draws: Draws) -> Array:
+        actions: Arrays = {}
+        for member, rows, seen, own in self.mixture.parts(observations, draws):
+            _scatter(actions, "", rows, self.players[member].act(seen, own), len(draws.episodes))
+        return actions[""]
+
+
+class MixedFilters(Filter):
+    name: str = "mixture"
+    _mixture: Mixture = PrivateAttr()
+
+    @classmethod
+    def of(cls, mixture: Mixture) -> "MixedFilters":
+        screen = cls()
+        screen._mixture = mixture
+        return screen
+
+    @property
+    def mixture(self) -> Mixture:
+        return self._mixture
+
+    @property
+    def random(self) -> bool:  # type: ignore[override]
+        return any(screen.random for member in self._mixture.members for screen in member.filters)
+
+    @property
+    def surrogate(self) -> Any:
+        filters = self._mixture.members[self._mixture.heaviest].filters
+        return next((screen.surrogate for screen in filters if screen.surrogate), None)
+
+    def __call__(self, observations: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:
+        changes: Arrays = {}
+        flags: Arrays = {}
+        kept: Arrays = {}
+        count = len(draws.episodes)
+        for member, rows, seen, own in self._mixture.parts(observations, draws):
+            chain = FilterChain(self._mixture.members[member].filters)
+            chain.states = [group(f"{member}/{n}", dict(state)) for n in range(len(chain.filters))]
+            after, flagged = chain.commit(seen, own)
+            for name, values in after.items():
+                if values is not seen.get(name):
+                    if name in observations:
+                        changes.setdefault(name, observations[name].copy())
+                    _scatter(changes, name, rows, values, count)
+            for role, alarms in flagged.items():
+                wide = np.broadcast_to(alarms, seen[f"{role}.acts"].shape)
+                _scatter(flags, role, rows, wide, count)
+            for n, own_state in enumerate(chain.states):
+                kept |= prefixed(f"{member}/{n}", dict(own_state))
+        return Filtered(changes, flags, kept)
+
+
+def _scatter(into: Arrays, name: str, rows: Ints, values: Array, count: int) -> None:
+    """Episodes that no member fills get NaN, or zero where the type has none."""
+    if name not in into:
+        blank = np.nan if values.dtype.kind == "f" else 0
+        into[name] = np.full((count, *values.shape[1:]), blank, values.dtype)
+    into[name] = into[name].astype(np.result_type(into[name], values), copy=False)
+    into[name][rows] = values

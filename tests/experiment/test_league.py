@@ -1,0 +1,111 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from toys import figure, write_config
+
+import marl_grid
+from marl_grid import InputError
+from marl_grid.policies.storage import load_stage
+
+
+def learner(role):
+    method = {"name": "dqn", "batch": 2000, "updates": 40, "lr": 0.01, "epsilon_end": 1}
+    network = {"hidden": []}
+    return {
+        "learn": {role: {"discount": 0, "network": network}},
+        "algorithm": method,
+        "steps": 12_000,
+    }
+
+
+def duel(folder, **changes):
+    league = {"rounds": 4, "defenders": "first", "episodes": 10, **changes}
+    league = {role: learner(role) for role in ("attacker", "defender")} | league
+    stages = [{"name": "first", **learner("defender")}, {"name": "pool", "league": league}]
+    return write_config(folder, env="toys:Duel", stages=stages, evaluation={"episodes": 4000})
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("league")
+    return marl_grid.run(duel(folder), out=folder / "run", quiet=True)
+
+
+def test_the_league_finds_the_equilibrium_and_loads_like_any_policy(played):
+    mixture = load_stage(played.folder, "pool").players["defender"]
+    moves = [
+        member.players["defender"].best(np.zeros((1, 1), np.float32)) for member in mixture.members
+    ]
+    found = np.bincount(np.ravel(moves), mixture.shares, 3)
+    np.testing.assert_allclose(found, np.array([1, 10, 5]) / 16, atol=1e-6)
+
+    policy = marl_grid.load_policy(played.folder, "defender", stage="pool")
+    env, chosen = marl_grid.parallel_env("toys:Duel", budget=1), []
+    for seed in range(600):
+        env.reset(seed=seed)
+        chosen.append(policy.act(env)["defender_0"])
+    np.testing.assert_allclose(np.bincount(chosen) / 600, found, atol=0.06)
+
+
+def test_a_new_attacker_gains_nothing_in_the_end(played):
+    rounds = json.loads((played.folder / "policies/0/pool/league.json").read_text())
+    assert len(rounds) == 5 and rounds[0]["gain_percent"][0] > 10
+    assert rounds[-1]["gain_percent"][0] == pytest.approx(0, abs=1e-4)
+    assert pd.read_csv(played.folder / "policies/0/pool/payoffs.csv", index_col=0).shape == (5, 6)
+    assert set(played.table.defense) == {"none", "pool"}
+    assert figure(played.table, attack="worst", defense="pool", metric="damage").low < 0.01
+    assert "lower bound on exploitability" in (played.folder / "report.html").read_text()
+    assert played.findings[0].startswith(
+        "Ranked by their worst case, best first, with its damage: pool"
+    )
+
+
+def test_it_resumes_in_the_middle(played, tmp_path):
+    out = shutil.copytree(played.folder, tmp_path / "run")
+    for kind in ("policies", "checkpoints"):
+        for name in ("defender-3", "attacker-4", "defender-4", "attacker"):
+            shutil.rmtree(out / kind / "0" / f"pool-{name}")
+    shutil.rmtree(out / "policies/0/pool")
+    assert marl_grid.resume(out, quiet=True).table.equals(played.table)
+
+
+def test_alternating_training_ends_with_its_last_defender(tmp_path):
+    out = marl_grid.train(duel(tmp_path, rounds=2, opponents="latest"), out=tmp_path / "run")
+    rounds = json.loads((out / "policies/0/pool/league.json").read_text())
+    assert [row["defense"] for row in rounds] == [
+        {name: 1} for name in ("first", "pool-defender-1", "pool-defender-2")
+    ]
+
+
+def test_a_mixture_plays_each_episode_as_one_member_with_its_filters(smoke):
+    from toys import rollout
+
+    from marl_grid.envs import make_simulation
+    from marl_grid.policies.lineup import Lineup
+    from marl_grid.policies.mixture import Mixture
+
+    members = [load_stage(smoke.folder, name) for name in ("victims", "defended")]
+    simulation, rigger = make_simulation(members[0].env), load_stage(smoke.folder, "rigger")
+    mixed = Lineup.mixed(Mixture(members, np.array([0.3, 0.7])), members[0].env)
+    plays = [
+        rollout(one.match(simulation, rigger.players["attacker"])) for one in (mixed, *members)
+    ]
+    own, first, second = (play.finish()["buyer", "utility"].total for play in plays)
+    assert (first != second).any()
+    np.testing.assert_allclose(own, np.where(plays[0].sent["lot"] < 0.3, first, second))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"defenders": ["frist"]}, "league.defenders: no earlier stage 'frist'"),
+        ({"attacker": learner("defender")}, "must only learn the role 'attacker'"),
+        ({"defender": learner("defender") | {"stpes": 1}}, "league.defender.stpes: unknown key"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        marl_grid.train(duel(tmp_path, **changes), out=tmp_path / "run")
