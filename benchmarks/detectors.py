@@ -1,7 +1,7 @@
 """Theft detectors on unseen homes, and how fast `detect` scores.
 
 python benchmarks/detectors.py splits READINGS  # ROC-AUC against β-theft, on 5 household splits
-python benchmarks/detectors.py noise RUN        # a run's chain and evader again, with an exact feeder
+python benchmarks/detectors.py noise RUN        # its chain and evader, with an exact feeder
 python benchmarks/detectors.py speed RUN        # on a synthetic export of 400,000 meter-days
 """
 

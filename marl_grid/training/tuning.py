@@ -16,6 +16,7 @@ from marl_grid.training.cluster import Bundles
 
 Report = Callable[[dict[str, Any]], None]
 _SWITCHES = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints even when told not to
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",

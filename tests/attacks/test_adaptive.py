@@ -15,7 +15,7 @@ from marl_grid.attacks import PERTURBATIONS
 from marl_grid.attacks.objective import Objective
 from marl_grid.core.filter import FilterChain
 from marl_grid.envs import make_simulation
-from marl_grid.networks.architectures import make_architecture
+from marl_grid.networks.architectures import MLP, make_architecture
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.catalog import make_attack
 from marl_grid.policies.lineup import Lineup
@@ -104,19 +104,19 @@ def test_no_attack_leaves_its_surface_or_budget(env, name, budget, seed):
 
 
 def test_timing_spends_its_moments_where_the_victims_care_most():
-    simulation, victim = victim_in("box")
+    simulation = make_simulation({"name": "market", "slots": 40, "carry_over": 0})
+    victim = NetworkPlayer.untrained(simulation, "buyer", MLP(), None, 1, ["buyer.need"])
     timed = make_attack({"name": "timed", "attack": "noise", "moments": 5}, simulation, "")
-    match = Lineup({}, {"agent": victim}).match(simulation, timed)
-    play, struck, certainty = rollout(match, 40, 0.1), [], []
+    play = rollout(Lineup({}, {"buyer": victim}).match(simulation, timed), 40)
+    struck, certainty = [], []
     while not play.done:
-        truth = simulation.observe(play.state)["agent.observation"]
-        struck.append((play.sent["agent.observation"] != truth).any(axis=2))
-        outputs = victim.network(torch.tensor(truth).flatten(0, 1)).detach()
-        certainty.append(-victim.head.entropy(outputs).view(40, 2).numpy())
+        struck.append(play.tampered[:, 0])
+        outputs = victim.network(torch.tensor(victim.layout.read(play.sent, 10)).flatten(0, 1))
+        certainty.append(-victim.head.entropy(outputs.detach()).view(40, 10).sum(1).numpy())
         play.play_step()
-    struck, lead = np.array(struck), np.array(certainty) - np.mean(certainty, axis=0)
+    struck, certainty = np.array(struck), np.array(certainty)
     assert struck.sum(axis=0).max() == 5 and struck.sum(axis=0).mean() > 4
-    assert lead[struck].mean() > 0.3 * lead.std()
+    assert certainty[struck].mean() > certainty.mean() + certainty.std()
 
 
 def test_a_filter_that_hides_gradients_is_caught_and_broken(tmp_path):
