@@ -40,7 +40,7 @@ class PGD(Perturbation):
         low, high = limits
         best, score = np.zeros(low.shape), np.full(low.shape[:2], -np.inf)
         stride = self.step_size * np.maximum(-low, high)
-        for restart in range(self.restarts if aim.acting.any() else 0):
+        for restart in range(self.restarts if aim.model and aim.acting.any() else 0):
             levers = np.zeros(low.shape)
             if restart or self.divergence:  # at the truth, a divergence has no slope
                 levers = low + (high - low) * draws.stream("start", restart).uniform(*low.shape[1:])

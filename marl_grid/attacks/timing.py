@@ -9,6 +9,7 @@ from marl_grid.attacks import PERTURBATIONS
 from marl_grid.attacks.objective import Objective
 from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.draws import Draws
+from marl_grid.core.errors import InputError
 from marl_grid.core.perturbation import Perturbation, Surface, Target
 from marl_grid.core.settings import Spec, build
 
@@ -27,6 +28,8 @@ class Timed(Perturbation):
     _attack: Perturbation = PrivateAttr()
 
     def model_post_init(self, _: Any) -> None:
+        if self.attack.keys() & {"surface", "substitute"}:
+            raise InputError("surface and substitute go beside attack, not under it")
         spec = {**self.attack, "surface": self.surface}
         self._attack = build(spec, Perturbation, PERTURBATIONS, "attack")
 
@@ -61,7 +64,7 @@ def _certainty(
     """NaN where there is nobody to sway."""
     aim = Objective(seen, surface, limits, victim, draws, samples=1)
     able = aim.acting if limits[0].shape[1] > 1 else aim.acting.any(axis=1, keepdims=True)
-    return np.where(able, aim.certainty(), np.nan)
+    return np.where(able, aim.certainty() if aim.model else np.nan, np.nan)
 
 
 def _rise(certainty: Floats, memory: Arrays) -> Floats:

@@ -11,7 +11,6 @@ import numpy as np
 
 from marl_grid.core.arrays import Arrays, Bools, Floats, Ints, Metrics, Ratio, join_metrics
 from marl_grid.core.draws import Draws, derive
-from marl_grid.core.errors import InputError
 from marl_grid.core.filter import Filter, FilterChain
 from marl_grid.core.perturbation import Perturbation, Target
 from marl_grid.core.player import Player
@@ -73,9 +72,15 @@ class Rollout:
             picks = self._world.stream("budget").integers(len(episodes.budgets))
         budget = np.asarray(episodes.budgets, dtype=float)[picks]
         self.step = 0
-        self.state = self.simulation.reset(self._world.stream("reset"), budget, episodes.split)
+        self.state = self.simulation.reset(self._draws("reset"), budget, episodes.split)
         self._filters = FilterChain(match.filters)
         self._attack_memory: Arrays = {}
+        self._idle = {
+            name: np.zeros(
+                (len(budget), role.count, *(role.actions.shape or ())), role.actions.dtype
+            )
+            for name, role in self.simulation.roles.items()
+        }
         self._lot = self._world.stream("lot").uniform()  # picks the member of a mixed defense
         # Role -> (flagged, screened) x (honest steps, tampered steps) x episode.
         self._alarms: Arrays = {}
@@ -92,11 +97,16 @@ class Rollout:
         """Take one step, and return each role's rewards. `acting` may narrow who acts."""
         roles = self.simulation.roles
         acting = acting or {role: self.acting(role) for role in roles}
-        checked = {role: roles[role].check(role, actions[role], acting[role]) for role in roles}
+        checked = {
+            role: roles[role].check(role, actions[role], acting[role])
+            if role in actions
+            else self._idle[role]
+            for role in roles
+        }
         checked |= {name: self.observations[name] for name in self.simulation.acts_on}
         if substitute := self.match.substitute:
             checked["substitute"] = substitute.act(self.sent, self.player_draws("substitute"))
-        rewards = self.simulation.step(self.state, checked, acting, self._world.stream(self.step))
+        rewards = self.simulation.step(self.state, checked, acting, self._draws(self.step))
         self.step += 1
         self._observe()
         return rewards
@@ -104,8 +114,10 @@ class Rollout:
     def play_step(self) -> Arrays:
         """Take one step with the match's players."""
         seen, players = self.observations, self.match.players
+        # Where roles keep different paces, most have nobody to decide in most steps.
+        busy = (role for role in players if not self.step or self.acting(role).any())
         return self.advance(
-            {role: players[role].act(seen, self.player_draws(role)) for role in players}
+            {role: players[role].act(seen, self.player_draws(role)) for role in busy}
         )
 
     def player_draws(self, role: str) -> Draws:
@@ -132,6 +144,9 @@ class Rollout:
             metrics.setdefault((role, "recall"), Ratio(flagged[1], screened[1]))
         return metrics
 
+    def _draws(self, label: object) -> Draws:
+        return self._world if self.simulation.own_clock else self._world.stream(label)
+
     def _observe(self) -> None:
         self.sent = self._look()
         self.tampered = self.simulation.tampered(self.state)
@@ -156,9 +171,7 @@ class Rollout:
             return seen
         victim = self.target(surface.role)
         draws = self.draws.stream("attack", self.step)
-        levers: Floats = np.clip(perturbation(seen, surface, (low, high), victim, draws), low, high)
-        if levers.shape != low.shape or np.isnan(levers).any():
-            raise InputError(f"{perturbation.name}: must return numbers with shape {low.shape}")
+        levers = perturbation.levers(seen, surface, (low, high), victim, draws)
         if surface.commit:
             surface.commit(self.state, levers)
             self.tampered = self.simulation.tampered(self.state)

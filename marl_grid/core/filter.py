@@ -26,11 +26,13 @@ class Filtered(NamedTuple):
 
 
 class Examples(Protocol):
-    def __call__(self, episodes: int, *, attacked: bool, split: "Split" = "train") -> Arrays:
+    def __call__(
+        self, episodes: int, *, attacked: bool, split: "Split" = "train", during: str | None = None
+    ) -> Arrays:
         """Observations as they would reach the filter, with all steps along the first axis.
 
         With `attacked`, only steps in which the stage's attack changed something. `tampered`
-        says which observations are false.
+        says which observations are false. `during` keeps only the steps in which that role decides.
         """
 
     def player(self, stage: str, role: str) -> Any:
@@ -42,6 +44,7 @@ class Filter(Component):
 
     needs_attack: ClassVar[bool] = False  # whether `fit` asks for attacked examples
     random: ClassVar[bool] = False  # whether it uses `draws`, so that attacks must average
+    last: ClassVar[bool] = False  # whether players would bypass any filter after it
     _weights: Arrays = PrivateAttr(default_factory=dict)
 
     @property

@@ -3,10 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
 
 from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.draws import Draws
+from marl_grid.core.errors import InputError
 from marl_grid.core.features import Field
 from marl_grid.core.filter import FilterChain
 from marl_grid.core.player import Player
@@ -49,7 +52,7 @@ class Target:
     simulation: "Simulation"
     player: Player
     filters: FilterChain  # to `probe`, never to `commit`
-    memory: Arrays  # the attack's own, kept for these episodes
+    memory: dict[str, Any]  # the attack's own, kept for these episodes
     rehearsal: Callable[[], "Rollout"]  # a few training episodes of these players, left alone
 
     @property
@@ -73,3 +76,23 @@ class Perturbation(Component):
         victim: Target,
         draws: Draws,
     ) -> Floats: ...
+
+    def levers(
+        self,
+        seen: Arrays,
+        surface: Surface,
+        limits: tuple[Floats, Floats],
+        victim: Target,
+        draws: Draws,
+    ) -> Floats:
+        """Its choice, checked and clipped. A mixed defense is attacked member by member."""
+        low, high = limits
+        if split := getattr(victim.player, "split", None):
+            levers = np.zeros(low.shape)
+            for rows, member, own, own_draws in split(victim, seen, draws):
+                levers[rows] = self.levers(own, surface, (low[rows], high[rows]), member, own_draws)
+            return levers
+        levers = np.asarray(self(seen, surface, limits, victim, draws))
+        if levers.shape != low.shape or np.isnan(levers).any():
+            raise InputError(f"{self.name}: must return numbers with shape {low.shape}")
+        return np.clip(levers, low, high)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints, Key, Metrics
+from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Key, Metrics
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError
 from marl_grid.core.features import Field, Layout
@@ -32,11 +32,17 @@ class Role:
     actions: ActionSpace
     reads: tuple[str, ...]
     # Named tables of Discrete actions that a learner may be confined to. A table with several
-    # axes lets PPO choose along each one separately.
-    menus: Mapping[str, Ints] = field(default_factory=dict)
+    # axes lets PPO choose along each one separately. For MultiDiscrete actions, a menu is a mask
+    # of the options on each axis, (axes, most options).
+    menus: Mapping[str, Array] = field(default_factory=dict)
     script: str = "random"  # plays the role where a stage names nobody else
     # A yes-or-no action may also be given as a confidence from 0 to 1, which is yes above a half.
     graded: bool = False
+
+    def within(self, menu: str, other: str) -> bool:
+        """Whether the other menu has all the actions of this one."""
+        own, theirs = self.menus[menu], self.menus[other]
+        return bool((own <= theirs if own.dtype == bool else np.isin(own, theirs)).all())
 
     def check(self, name: str, actions: Array, acting: Bools) -> Array:
         """The actions in their space's type. Those of masked agents become harmless ones."""
@@ -111,7 +117,10 @@ class Simulation(ABC):
     # Observations that the rules themselves act on. `step` finds them, filtered, among `actions`.
     acts_on: ClassVar[tuple[str, ...]] = ()
     drawn: ClassVar[tuple[str, ...]] = ()  # the state that `draw_episode` needs; by default, all
-    drawn_steps: ClassVar[int] = 1000
+    drawn_steps = 1000
+    hosts: ClassVar[tuple[str, ...]] = ()  # other environments, whose defenders can play here
+    # Whether `reset` and `step` get the world's draws whole, to key by clocks of their own.
+    own_clock: ClassVar[bool] = False
     columns: ClassVar[tuple[Key, ...]] = ()  # the metrics that the report's tables add
 
     settings: Any

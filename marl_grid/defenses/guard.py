@@ -63,7 +63,9 @@ class Guard(Filter):
 
     def fit(self, simulation: Simulation, examples: Examples, seed: int) -> Arrays:
         role = str(self.role)
-        honest = examples(max(8, -(-20_000 // simulation.decisions(role))), attacked=False)
+        honest = examples(
+            max(8, -(-20_000 // simulation.decisions(role))), attacked=False, during=role
+        )
         return prefixed("usual", usual_values(honest, simulation.layout(role), role))
 
     def load(self, weights: Arrays) -> None:

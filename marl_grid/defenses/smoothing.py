@@ -14,9 +14,9 @@ from marl_grid.networks.player import COPIES
 
 class Smoothing(Filter):
     """Adds noise to what rests on others' reports. A network behind it acts on its mean outputs
-    over several noisy copies, and learns on one. Filters after it see only that one."""
+    over several noisy copies, and learns on one."""
 
-    random = True
+    random = last = True
 
     sigma: float = Field(0.1, gt=0)  # in the units that networks read
     copies: int = Field(8, ge=1, le=1000)

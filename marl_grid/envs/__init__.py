@@ -12,6 +12,7 @@ ENVIRONMENTS = {
     "market": "marl_grid.envs.market.simulation:Market",
     "meters": "marl_grid.envs.meters.simulation:Meters",
     "spectrum": "marl_grid.envs.spectrum.simulation:Spectrum",
+    "grid": "marl_grid.envs.grid.simulation:Grid",
     "pettingzoo": "marl_grid.envs.foreign:Foreign",
 }
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from marl_grid.core.chain import Match
 from marl_grid.core.perturbation import Perturbation
 from marl_grid.core.simulation import Simulation
@@ -51,8 +49,11 @@ class Contest:
         substitutes: dict[str, NetworkPlayer] = {}
         simulation, attacker = self.simulation, self.simulation.attacker
         for stage, lineup in stages.items():
-            defense = lineup.defense(simulation)
+            defense = lineup.without_attacker(simulation)
             key = fingerprint(defense)
+            # A league's result keeps its name even with one member, as other seeds' may differ.
+            if lineup.interim and key not in names:
+                key = fingerprint(defense.unmixed())
             if lineup.substitute and isinstance(
                 model := lineup.players[simulation.victim], NetworkPlayer
             ):
@@ -99,12 +100,12 @@ class Contest:
     def rivals(self, attack: str) -> list[str]:
         """The attacks, itself included, that use no means beyond this learned attacker's."""
         assert self.simulation.attacker
-        menus = self.simulation.roles[self.simulation.attacker].menus
+        role = self.simulation.roles[self.simulation.attacker]
         own = self.attacks[attack].means
 
         def within(entrant: Entrant) -> bool:
-            if entrant.means and entrant.means in menus:
-                return own is None or bool(np.isin(menus[entrant.means], menus[own]).all())
+            if entrant.means and entrant.means in role.menus:
+                return own is None or role.within(entrant.means, own)
             return own is None and entrant.means is None
 
         return [name for name, entrant in self.attacks.items() if within(entrant)]

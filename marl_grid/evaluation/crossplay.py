@@ -40,6 +40,9 @@ class Crossplay:
     ) -> None:
         self.contests, self.contest, self.budgets = contests, contests[0], sorted(budgets)
         self.simulation = self.contest.simulation
+        for name, entrant in self.contest.attacks.items():
+            if any(other.attacks[name].adapted_to != entrant.adapted_to for other in contests):
+                self.contest.attacks[name] = replace(entrant, adapted_to=None)
         self.episodes = Episodes(seed, "test", np.arange(episodes))
         self.figures: dict[Cell, dict[Key, Estimate]] = {}
         self.utility: dict[Cell, Floats] = {}  # what is at stake

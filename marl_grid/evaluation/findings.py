@@ -49,6 +49,12 @@ def ranking(results: Crossplay) -> list[str]:
     return sorted(results.contest.defenses, key=place)
 
 
+def _payer(results: Crossplay) -> str:
+    """Whose utility a defense's cost is measured in."""
+    role, metric = results.simulation.stake.metric
+    return role if metric == "utility" else results.simulation.victim
+
+
 def _behind(results: Crossplay, defense: str, best: str) -> Estimate | None:
     first, second = (Cell(WORST, results.budgets[-1], name) for name in (best, defense))
     if defense == best or not {first, second} <= results.utility.keys():
@@ -82,7 +88,7 @@ def defense_table(results: Crossplay) -> Table:
                 worst or "–",
                 results.damage(Cell(WORST, budget, defense)).show() if worst else "–",
                 _sign(gap, f"{gap.value:.1f}", f"{gap.value:.1f}", "within noise") if gap else "–",
-                _show(calm.get((victim, "defense_cost_percent"))),
+                _show(calm.get((_payer(results), "defense_cost_percent"))),
                 _show(calm.get((victim, "false_alarms")), scale=100),
                 "yes" if contest.adapted(defense) else "NO",
             ]
@@ -90,7 +96,7 @@ def defense_table(results: Crossplay) -> Table:
     header = ["Defense", "Worst attack", "Damage %", "Behind best", "Cost %", "False alarms %"]
     title = (
         f"Defenses by their worst case: damage to {results.simulation.stake.words} at budget "
-        f"{budget:g}, and the cost when nobody attacks"
+        f"{budget:g}, and the cost to the {_payer(results)} utility when nobody attacks"
     )
     return Table(title, [*header, "Adapted to"], rows)
 
@@ -232,9 +238,9 @@ def _verdict(results: Crossplay, defense: str) -> str:
         parts.append(f"{text}.")
     if backfired := _backfires(results, defense):
         parts.append(backfired)
-    if cost := calm.get((victim, "defense_cost_percent")):
+    if cost := calm.get((_payer(results), "defense_cost_percent")):
         parts.append(
-            f"When nobody attacks it costs {cost.show(unit='%')} of the {victim}'s utility."
+            f"When nobody attacks it costs {cost.show(unit='%')} of the {_payer(results)} utility."
         )
     if alarms := calm.get((victim, "false_alarms")):
         parts.append(f"It flags {alarms.value:.1%} of honest observations.")

@@ -64,12 +64,12 @@ def resume(
         experiment = Experiment(load_config(folder / CONFIG, overrides), folder)
         now = experiment.record(then.evaluates)
         display.warn(*check_changes(old, experiment.config, then, now))
-        with _workplace(experiment, address) as spread:
+        with _workplace(experiment, address, display) as spread:
+            experiment.check_cluster(folder, display.warn)
             if aside := set_aside(folder, old, experiment.config):
                 display.warn(f"What the longer stages outdate is kept in {aside}.")
             then._replace(data=then.data | now.data).write(folder)
             write_whole(folder / CONFIG, dump_config(experiment.config))
-            experiment.check_cluster(folder, display.warn)
             return _finish(experiment, folder, display, spread, then.evaluates)
 
 
@@ -96,21 +96,21 @@ def evaluate(
     for key in keys:
         if key.partition(".")[0] not in _EVALUATION_KEYS:
             raise InputError(f"{key}: evaluation can change only {', '.join(_EVALUATION_KEYS)}")
-        if config.sweep and key in config.sweep.keys:
-            raise InputError(f"{key}: is set by this run's sweep")
     check_machine(config, address := cluster_address(address))
-    jury, target = Jury(folders, config), folders[0]
+    jury, target, display = Jury(folders, config), folders[0], Display(quiet)
     # Unless nothing differs, the run's own results stay as they are.
     apart = out or len(folders) > 1 or set(keys) - {"workers"}
+    if not apart:
+        Record.read(target).check_data(Record.now(True, jury.simulation_settings()))
     with ExitStack() as stack:
-        spread = stack.enter_context(workplace([config], address))
+        spread = stack.enter_context(workplace([config], address, display.warn))
         if apart:
             numbered = (target / "evaluations" / str(number) for number in count(1))
             target = empty_folder(out or next(path for path in numbered if not path.exists()))
         stack.enter_context(locked(target))
         if apart:
             write_whole(target / CONFIG, dump_config(config))
-        return jury.judge(target, Display(quiet), spread)
+        return jury.judge(target, display, spread)
 
 
 def _begin(
@@ -125,7 +125,7 @@ def _begin(
     for plan in experiment.plans:
         check_machine(plan.config, cluster_address(address))
     folder = empty_folder(out or f"runs/{Path(config).stem}-{datetime.now():%Y%m%d-%H%M%S}")
-    with _workplace(experiment, address) as spread:
+    with _workplace(experiment, address, display) as spread:
         experiment.check_cluster(folder, display.warn)
         with locked(folder):
             empty_folder(folder)  # another run may have been quicker
@@ -135,11 +135,11 @@ def _begin(
 
 
 @contextmanager
-def _workplace(experiment: Experiment, address: str | None) -> Iterator[Map]:
+def _workplace(experiment: Experiment, address: str | None, display: Display) -> Iterator[Map]:
     configs, address = [plan.config for plan in experiment.plans], cluster_address(address)
     for config in configs:
         check_machine(config, address)
-    with workplace(configs, address) as spread:
+    with workplace(configs, address, display.warn) as spread:
         yield spread
 
 

@@ -32,7 +32,7 @@ def set_thresholds(plan: Plan, step: Step, seed: int) -> None:
             assert isinstance(player, NetworkPlayer)
             examples = _Examples(plan, step, step.lineup, derive(seed, "threshold"))
             episodes = -(-THRESHOLD_DECISIONS // step.simulation.decisions(role))
-            seen = examples(episodes, attacked=False, split="validation")
+            seen = examples(episodes, attacked=False, split="validation", during=role)
             honest = player.layout.rows(seen, seen[f"{role}.acts"] & ~seen["tampered"])
             scores = margins(player.network, honest)
             player.threshold = float(np.quantile(scores, 1 - learner.false_alarms, method="higher"))
@@ -45,18 +45,20 @@ class _Examples:
     lineup: Lineup
     seed: int
 
-    def __call__(self, episodes: int, *, attacked: bool, split: Split = "train") -> Arrays:
+    def __call__(
+        self, episodes: int, *, attacked: bool, split: Split = "train", during: str | None = None
+    ) -> Arrays:
         if split == "test":
             raise TrainingError("a filter may not be fitted on test episodes")
         simulation = self.step.simulation
         matches = self.step.matches(self.lineup) if attacked else [self.lineup.match(simulation)]
         budgets = [budget for budget in self.step.budgets if budget > 0] if attacked else []
         only_tampered = attacked and self.step.attacks
-        steps = []
+        steps, roles = [], [during] if during else simulation.defenders
         chosen = Episodes(self.seed, split, np.arange(episodes), budgets or [0])
         for rollout in rollouts(matches, chosen, self.step.shares if attacked else None):
             while not rollout.done:
-                if any(rollout.acting(role).any() for role in simulation.defenders):
+                if any(rollout.acting(role).any() for role in roles):
                     kept = rollout.tampered.any(axis=1) if only_tampered else slice(None)
                     seen = rollout.observations | {"tampered": rollout.tampered}
                     steps.append({n: v[kept] for n, v in seen.items() if not n.endswith(COPIES)})

@@ -29,7 +29,7 @@ class Record(NamedTuple):
     def now(cls, evaluates: bool, settings: Iterable[Settings]) -> "Record":
         versions = {name: version(name) for name in ("marl-grid", "numpy", "ray", "torch")}
         data = {}
-        for path in {path for one in settings for path in _files(one.model_dump())}:
+        for path in {path for one in settings for path in data_files(one.model_dump())}:
             with path.open("rb") as file:
                 data[str(path)] = hashlib.file_digest(file, "sha256").hexdigest()
         return cls(evaluates, versions | {"python": platform.python_version()}, data)
@@ -42,16 +42,21 @@ class Record(NamedTuple):
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder / _RECORD}: is missing or damaged ({error!r})") from None
 
+    def check_data(self, now: "Record") -> None:
+        for path, digest in now.data.items():
+            if digest not in self.data.values():
+                raise InputError(f"{path}: isn't the data that this run began with")
+
     def write(self, folder: Path) -> None:
         write_whole(folder / _RECORD, json.dumps({"format": FORMAT, **self._asdict()}, indent=1))
 
 
-def _files(node: Any) -> Iterator[Path]:
+def data_files(node: Any) -> Iterator[Path]:
     if isinstance(node, Path):
         yield node
     elif isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
-            yield from _files(child)
+            yield from data_files(child)
 
 
 def existing_run(folder: str | Path) -> Path:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from marl_grid.core.errors import InputError
 from marl_grid.core.files import write_whole
+from marl_grid.core.settings import Settings
 from marl_grid.evaluation.crossplay import Crossplay
 from marl_grid.evaluation.findings import Table, defense_table, findings
 from marl_grid.evaluation.report import render_report
@@ -67,6 +68,9 @@ class Jury:
                     "These runs have different numbers of seeds. Some policies play more than "
                     "once, so their intervals leave out some of the differences between seeds."
                 )
+
+    def simulation_settings(self) -> list[Settings]:
+        return [seeds[0].arena.simulation.settings for seeds in self.settings.values()]
 
     def judge(self, out: Path, display: Display, spread: Map) -> Result:
         sweep, tables, extra = self.config.sweep, [], []

@@ -9,10 +9,11 @@ from time import monotonic
 from typing import Any
 
 from marl_grid.core.errors import InputError, located
+from marl_grid.core.settings import user_path
 from marl_grid.experiment import progress
-from marl_grid.experiment.config import Config
+from marl_grid.experiment.config import Config, Sweep
 from marl_grid.experiment.display import Display
-from marl_grid.experiment.folder import Record, locked
+from marl_grid.experiment.folder import Record, data_files, locked
 from marl_grid.experiment.interrupts import Interrupted, Stop
 from marl_grid.experiment.plan import Plan
 from marl_grid.experiment.resources import bundles
@@ -39,6 +40,7 @@ class Experiment:
         if not config.sweep:
             config = resolved.model_copy(update={"seed": config.seed})
         else:
+            _pin_paths(config.sweep, self.plans)
             swept = {key.split(".")[1] for key in config.sweep.keys if key.startswith("env.")}
             config.env |= {key: value for key, value in resolved.env.items() if key not in swept}
         self.config = config
@@ -65,7 +67,7 @@ class Experiment:
         ]
 
     def check_cluster(self, out: Path, warn: Callable[[str], None]) -> None:
-        needs = [self._needs(number) for number in self.unfinished(out)]
+        needs = [self._needs(number) for number in range(len(self.trials))]
         if not any(needs):
             return
         from marl_grid.training.cluster import await_room, check_shared
@@ -101,6 +103,21 @@ class Experiment:
             return bundles(config)
         # Sampling and learning take turns, so a trial with workers needs no CPU of its own.
         return [{} if config.workers else {"CPU": config.threads}, *bundles(config)]
+
+
+def _pin_paths(sweep: Sweep, plans: list[Plan]) -> None:
+    """Make swept files absolute, so that the saved config finds them from any folder."""
+    files = {path for plan in plans for path in data_files(plan.simulation.settings.model_dump())}
+
+    def pinned(value: Any) -> Any:
+        if isinstance(value, list):
+            return [pinned(item) for item in value]
+        path = user_path(value).absolute() if isinstance(value, str) else None
+        return str(path) if path in files else value
+
+    sweep.grid = {key: pinned(values) for key, values in sweep.grid.items()}
+    for span in sweep.random.values():
+        span.choice = pinned(span.choice)
 
 
 def _run(plan: Plan, out: Path, trial: int, alone: bool, watcher: Watcher, stop: Stop) -> None:

@@ -63,7 +63,11 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
         if not text.strip():  # often an unset shell variable
             raise InputError(f"{key}: has no value. To clear a key, write {key}=null")
         assign(tree, key, text if text == "," else _read_yaml(text, key))
-    return parse_config(tree, str(source))
+    config = parse_config(tree, str(source))
+    for key in {override.partition("=")[0] for override in overrides}:
+        if config.sweep and key in config.sweep.keys:
+            raise InputError(f"{key}: is set by the sweep. Change or clear sweep instead.")
+    return config
 
 
 def parse_config(tree: dict[str, Any], source: str) -> Config:

@@ -24,7 +24,7 @@ from marl_grid.networks.architectures import make_architecture
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies import catalog
 from marl_grid.policies.lineup import Lineup, Seat
-from marl_grid.policies.storage import DESCRIPTION, load_lineup, load_stage
+from marl_grid.policies.storage import DESCRIPTION, hosted, load_lineup, load_stage
 from marl_grid.training import ALGORITHMS
 from marl_grid.training.methods import Method
 
@@ -60,6 +60,12 @@ class Plan(Arena):
                 lineup = load_lineup(self.saved / stage.name)  # the other run may be gone
             else:
                 lineup = load_stage(stage.run, stage.run_stage or stage.name, self._twin(stage))
+        if lineup.env["name"] in self.simulation.hosts:
+            lineup.check_unseen(self.simulation, f"{where}.run")
+            with located(f"{where}.run"):
+                lineup = hosted(lineup, self.config.env, self.simulation.defenders)
+            others = self._inherit(Stage(name=stage.name), where).players
+            lineup = replace(lineup, players=others | lineup.players)
         lineup.check_fit(self.simulation, self.config.env["name"], f"{where}.run")
         lineup.check_unseen(self.simulation, f"{where}.run")
         # The keys of the stage that it was may stay, so that `run` works as an override.
@@ -118,7 +124,11 @@ class Plan(Arena):
             record=simulation.record(),
             interim=False,
         )
-        if lineup.substitute and not isinstance(lineup.players[simulation.victim], NetworkPlayer):
+        if any(screen.last for screen in lineup.filters[:-1]):
+            raise InputError(f"{where}: smoothing must be the last filter, inherited ones included")
+        if lineup.substitute and not isinstance(
+            lineup.players.get(simulation.victim), NetworkPlayer
+        ):
             raise InputError(f"{where}: a substitute needs a network for '{simulation.victim}'")
         for name, entrant in zip(stage.attack, attacks, strict=True):
             if not (before if filters else lineup).exposed_to(simulation, entrant.attack):

@@ -48,7 +48,9 @@ def check_machine(config: Config, address: str | None) -> None:
 
 
 @contextmanager
-def workplace(configs: list[Config], address: str | None) -> Iterator[Map]:
+def workplace(
+    configs: list[Config], address: str | None, warn: Callable[[str], None]
+) -> Iterator[Map]:
     """Start or join a Ray if these trials need one. The map spreads over whatever there is."""
     if not (address or len(configs) > 1 or bundles(configs[0])):
         yield map
@@ -57,7 +59,7 @@ def workplace(configs: list[Config], address: str | None) -> Iterator[Map]:
 
     gpus = torch.cuda.device_count() if any(config.gpus for config in configs) else 0
     with ray_session(address, allocated_cpus(), gpus):
-        yield partial(spread, threads=configs[0].threads)
+        yield partial(spread, threads=configs[0].threads, wait=configs[0].wait, warn=warn)
 
 
 def _has_ray() -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_grid.core.errors import InputError
-from marl_grid.experiment.config import Config
+from marl_grid.experiment.config import Config, Stage
 from marl_grid.experiment.folder import Record
 from marl_grid.experiment.trials import expand
 from marl_grid.policies.storage import DESCRIPTION, stage_folder
@@ -17,6 +17,8 @@ _RESULTS = "results.csv", "report.html", "sweep.csv"
 
 def check_changes(old: Config, new: Config, then: Record, now: Record) -> list[str]:
     """Refuse a change that would make it another experiment, and return warnings."""
+    if old.seed != new.seed:
+        raise InputError("seed: can't change in a run that has begun")
     before, after = (_leaves(config.model_dump(mode="json"), "") for config in (old, new))
     was, is_now = dict(before), dict(after)
     for key in was | is_now:
@@ -34,9 +36,7 @@ def check_changes(old: Config, new: Config, then: Record, now: Record) -> list[s
                 f"{key}: can't change from {first} to {second} in a run that has begun. "
                 f"Only a stage's steps and {', '.join(_FREE)} can."
             )
-    for path, digest in now.data.items():
-        if digest not in then.data.values():
-            raise InputError(f"{path}: isn't the data that this run began with")
+    then.check_data(now)
     return [
         f"This run began with {name} {version}, and goes on with {now.versions.get(name)}."
         for name, version in then.versions.items()
@@ -50,10 +50,7 @@ def set_aside(folder: Path, old: Config, new: Config) -> Path | None:
     for before, after in zip(expand(old), expand(new), strict=True):
         stale: set[str] = set()
         for was, stage in zip(before.config.stages, after.config.stages, strict=True):
-            used = [*stage.attack, *(stage.league.attackers if stage.league else ())]
-            attacks = [after.config.attacks.get(name) for name in used]
-            named = _leaves([stage.model_dump(exclude={"name", "run_stage"}), attacks], "")
-            built_on = not stage.run and any(value in stale for _, value in named)
+            built_on = not stage.run and bool(stale & _references(stage, after.config))
             if built_on or (stage.steps != was.steps and not stage.run):
                 stale.update(stage.saved_as)
                 kinds = ("policies", "checkpoints") if built_on else ("policies",)
@@ -71,6 +68,19 @@ def set_aside(folder: Path, old: Config, new: Config) -> Path | None:
             (target := aside / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
             path.rename(target)
     return aside
+
+
+def _references(stage: Stage, config: Config) -> set[Any]:
+    """The names by which a stage may mean earlier ones."""
+    names: set[Any] = set()
+    for key, value in _leaves(stage.model_dump(), ""):
+        parts = key.split(".")
+        lists = {"attack", "attackers", "defenders"} & set(parts[-2:])
+        if lists or "players" in parts or parts[-1] in ("base", "start", "stage"):
+            names.add(value)
+    return names | {
+        config.attacks[name].get("substitute") for name in names & config.attacks.keys()
+    }
 
 
 def _leaves(node: Any, key: str) -> Iterator[tuple[str, Any]]:

@@ -36,8 +36,13 @@ def goal(sweep: Sweep, arena: Arena, lineups: dict[str, Lineup]) -> Goal:
     if not sweep.metric:
         if simulation.attacker in lineups[stage].learned:
             # Where the sweep is over a defense, the attacker that adapts to it is only its test.
-            own = any(key.startswith(f"stages.{stage}.") for key in sweep.keys)
-            return Goal(stage, simulation.stake.metric, -1 if own else 1)
+            place, own = next(
+                (n, s) for n, s in enumerate(arena.config.stages) if stage in s.saved_as
+            )
+            part = ".league.attacker" if own.league else ""
+            prefixes = tuple(f"stages.{name}{part}." for name in (own.name, place))
+            varied = any(f"{key}.".startswith(prefixes) for key in sweep.keys)
+            return Goal(stage, simulation.stake.metric, -1 if varied else 1)
         return Goal(stage, simulation.headline, simulation.headline_sign)
     trial = play(replace(lineups[stage], filters=[]).match(simulation), _episodes(arena, 1))
     known = {"/".join(key): key for key in trial}
@@ -66,7 +71,10 @@ def rank(sweep: Sweep, settings: dict[str, list[SavedRuns]], spread: Map) -> pd.
         figures, key=lambda name: np.nan_to_num(-aim.sign * figures[name].value, nan=np.inf)
     )
     per_seed = {name: aim.sign * ratio.by_seed() for name, ratio in scores.items()}
-    chances = {name: improvement(per_seed[order[0]], per_seed[name]) for name in order}
+    best = per_seed[order[0]]  # one seed says nothing about another
+    chances = {
+        name: improvement(best, per_seed[name]) if len(best) > 1 else np.nan for name in order
+    }
     rows = [
         (name, len(settings[name]), aim.stage, "/".join(aim.metric), *figures[name], chances[name])
         for name in order
@@ -81,7 +89,7 @@ def sweep_table(ranking: pd.DataFrame) -> Table:
             r.setting,
             str(r.seeds),
             Estimate(r.value, r.low, r.high).show(3),
-            f"{r.winner_is_better:.0%}",
+            f"{r.winner_is_better:.0%}".replace("nan%", "–"),
         ]
         for r in ranking.itertuples()
     ]

@@ -37,7 +37,9 @@ def expand(config: Config) -> list[Trial]:
     if count > MAX_TRIALS:
         raise InputError(f"seed and sweep: make {count:,} trials, and {MAX_TRIALS:,} is the most")
     for values in _settings(sweep) if sweep else [{}]:
-        setting = " ".join(f"{key}={json.dumps(v).strip(chr(34))}" for key, v in values.items())
+        setting = " ".join(
+            f"{key}={json.dumps(v, default=str).strip(chr(34))}" for key, v in values.items()
+        )
         if any(trial.setting == setting for trial in trials):
             continue  # drawn twice
         for seed in config.seed:

@@ -7,7 +7,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints
+from marl_grid.core.arrays import Array, Arrays, Bools, Floats
 from marl_grid.core.draws import Draws
 from marl_grid.core.features import Layout
 from marl_grid.core.player import confidence, option_counts
@@ -30,7 +30,7 @@ class NetworkPlayer:
         actions: ActionSpace,
         architecture: Architecture,
         menu: str | None = None,
-        table: Ints | None = None,
+        table: Array | None = None,
         seed: int = 0,
         threshold: float | None = None,
     ) -> None:
@@ -48,7 +48,9 @@ class NetworkPlayer:
             self.head = Gaussian(actions.low.size)
         else:
             sizes = option_counts(actions).ravel().tolist()
-            self.head = Categorical(sizes if table is None else table.shape)
+            if table is not None:
+                sizes = table.sum(axis=1).tolist() if table.dtype == bool else list(table.shape)
+            self.head = Categorical(sizes)
         self.network = architecture.seeded(layout, self.head.outputs, seed).eval()
 
     @classmethod
@@ -98,8 +100,7 @@ class NetworkPlayer:
         noisy = {
             n: observations[n + COPIES] for n in self.layout.fields if n + COPIES in observations
         }
-        # In a mixed defense, other members' episodes have NaN there.
-        if not (self.averages and noisy) or any(np.isnan(part).any() for part in noisy.values()):
+        if not (self.averages and noisy):
             return None
         copies = zip(*(part.swapaxes(0, 1) for part in noisy.values()), strict=True)
         views = (observations | dict(zip(noisy, copy, strict=True)) for copy in copies)
@@ -128,6 +129,9 @@ class NetworkPlayer:
 
     def decode(self, choices: Array) -> Array:
         """The role's actions that these choices stand for."""
+        if self.table is not None and self.table.dtype == bool:
+            allowed_first = np.argsort(~self.table, axis=1, kind="stable")
+            return np.take_along_axis(allowed_first, choices.T, axis=1).T
         if self.table is not None:
             return self.table[tuple(choices.T)]
         space = self.actions

@@ -36,14 +36,12 @@ class Lineup:
         roles = mixture.members[0].players
         return cls(env, dict.fromkeys(roles, mixture), [MixedFilters.of(mixture)])
 
-    def defense(self, simulation: Simulation) -> "Lineup":
-        """What a trained lineup defends with. A mixture of one member is that member."""
+    def unmixed(self) -> "Lineup":
+        """A mixture of one member is that member."""
         only = self.filters[0] if len(self.filters) == 1 else None
-        if isinstance(only, MixedFilters) and (mixture := only.mixture).shares.max() == 1:
-            member = mixture.members[mixture.heaviest]
-            own = {r: seat for r, seat in self.players.items() if not isinstance(seat, Mixture)}
-            return replace(member, players=member.players | own).defense(simulation)
-        return self.without_attacker(simulation)
+        if isinstance(only, MixedFilters) and only.mixture.shares.max() == 1:
+            return only.mixture.members[only.mixture.heaviest]
+        return self
 
     def without_attacker(self, simulation: Simulation) -> "Lineup":
         players = {role: seat for role, seat in self.players.items() if role != simulation.attacker}

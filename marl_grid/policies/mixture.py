@@ -1,6 +1,7 @@
 """A defense that draws one of several lineups for each episode."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,16 +10,19 @@ from pydantic import PrivateAttr
 from marl_grid.core.arrays import Array, Arrays, Floats, Ints, group, prefixed
 from marl_grid.core.draws import Draws
 from marl_grid.core.filter import Filter, FilterChain, Filtered
+from marl_grid.core.perturbation import Target
 from marl_grid.core.player import Player
 from marl_grid.networks.player import NetworkPlayer
 
 if TYPE_CHECKING:
     from marl_grid.policies.lineup import Lineup
 
+_MEMBER = "member "  # before the names of observations that only its own filters add
+
 
 class Mixture:
     """As a seat, it stands for each member's player of that role. The episode's `lot` picks the
-    member, so its filters and all its roles go together. No attacker can read the lot."""
+    member, so its filters and all its roles go together. No attacker's policy can read it."""
 
     def __init__(self, members: Sequence["Lineup"], shares: Floats | None = None) -> None:
         self.members = list(members)
@@ -36,7 +40,11 @@ class Mixture:
         drawn = np.searchsorted(edges, observations["lot"], "right")
         for member in np.unique(drawn).tolist():
             rows = np.flatnonzero(drawn == member)
-            seen = {name: values[rows] for name, values in observations.items()}
+            own = {n: v for n, v in observations.items() if not n.startswith(_MEMBER)}
+            own |= group(f"{_MEMBER}{member}", observations)
+            seen = {name: values[rows] for name, values in own.items()}
+            # Stretched to 0 to 1 again, for a member that is itself a mixture.
+            seen["lot"] = (seen["lot"] - self.shares[:member].sum()) / self.shares[member]
             yield member, rows, seen, Draws(draws.key, draws.episodes[rows])
 
 
@@ -46,9 +54,30 @@ class MixedPlayer:
 
     @property
     def surrogate(self) -> NetworkPlayer | None:
-        """For gradient attacks, which don't know the lot."""
         player = self.players[self.mixture.heaviest]
         return player if isinstance(player, NetworkPlayer) else getattr(player, "surrogate", None)
+
+    def split(
+        self, victim: Target, observations: Arrays, draws: Draws
+    ) -> Iterator[tuple[Ints, Target, Arrays, Draws]]:
+        """A perturbation is handed the member that was drawn, which never flatters a mixture."""
+        chain = victim.filters
+        place = [getattr(screen, "mixture", None) for screen in chain.filters].index(self.mixture)
+        for member, rows, seen, own in self.mixture.parts(observations, draws):
+            inner = _chain(self.mixture, member, chain.states[place])
+            outer = [
+                {name: part[rows] for name, part in state.items()}
+                for state in chain.states[place + 1 :]
+            ]
+            filters = FilterChain([*inner.filters, *chain.filters[place + 1 :]])
+            filters.states = [*inner.states, *outer]
+            memory = victim.memory.setdefault(f"{_MEMBER}{member}", {})
+            yield (
+                rows,
+                replace(victim, player=self.players[member], filters=filters, memory=memory),
+                seen,
+                own,
+            )
 
     def act(self, observations: Arrays, draws: Draws) -> Array:
         actions: Arrays = {}
@@ -76,6 +105,10 @@ class MixedFilters(Filter):
         return any(screen.random for member in self._mixture.members for screen in member.filters)
 
     @property
+    def last(self) -> bool:  # type: ignore[override]
+        return any(screen.last for member in self._mixture.members for screen in member.filters)
+
+    @property
     def surrogate(self) -> Any:
         filters = self._mixture.members[self._mixture.heaviest].filters
         return next((screen.surrogate for screen in filters if screen.surrogate), None)
@@ -86,13 +119,14 @@ class MixedFilters(Filter):
         kept: Arrays = {}
         count = len(draws.episodes)
         for member, rows, seen, own in self._mixture.parts(observations, draws):
-            chain = FilterChain(self._mixture.members[member].filters)
-            chain.states = [group(f"{member}/{n}", dict(state)) for n in range(len(chain.filters))]
+            chain = _chain(self._mixture, member, state)
             after, flagged = chain.commit(seen, own)
             for name, values in after.items():
                 if values is not seen.get(name):
                     if name in observations:
                         changes.setdefault(name, observations[name].copy())
+                    else:
+                        name = f"{_MEMBER}{member}/{name}"
                     _scatter(changes, name, rows, values, count)
             for role, alarms in flagged.items():
                 wide = np.broadcast_to(alarms, seen[f"{role}.acts"].shape)
@@ -102,10 +136,14 @@ class MixedFilters(Filter):
         return Filtered(changes, flags, kept)
 
 
+def _chain(mixture: Mixture, member: int, state: Mapping[str, Array]) -> FilterChain:
+    chain = FilterChain(mixture.members[member].filters)
+    chain.states = [group(f"{member}/{n}", dict(state)) for n in range(len(chain.filters))]
+    return chain
+
+
 def _scatter(into: Arrays, name: str, rows: Ints, values: Array, count: int) -> None:
-    """Episodes that no member fills get NaN, or zero where the type has none."""
     if name not in into:
-        blank = np.nan if values.dtype.kind == "f" else 0
-        into[name] = np.full((count, *values.shape[1:]), blank, values.dtype)
+        into[name] = np.zeros((count, *values.shape[1:]), values.dtype)
     into[name] = into[name].astype(np.result_type(into[name], values), copy=False)
     into[name][rows] = values

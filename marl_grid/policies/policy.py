@@ -14,7 +14,7 @@ from marl_grid.core.view import SimulationEnv
 from marl_grid.networks.architectures import margins
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.lineup import Lineup
-from marl_grid.policies.storage import DESCRIPTION, load_lineup, load_stage, saved_stages
+from marl_grid.policies.storage import DESCRIPTION, hosted, load_lineup, load_stage, saved_stages
 
 
 class Policy:
@@ -35,6 +35,10 @@ class Policy:
             raise InputError("no episode is running: call reset() first")
         rollout, step = env.rollout, env.rollout.step
         if rollout is not self._rollout:
+            if self.lineup.env["name"] in env.simulation.hosts:
+                if self.role not in env.simulation.defenders:
+                    raise InputError(f"only a defender's policy can move to '{env}'")
+                self.lineup = hosted(self.lineup, {"name": str(env)}, env.simulation.defenders)
             self.lineup.check_fit(env.simulation, str(env), "the policy")
             self._player = self.lineup.match(env.simulation).players[self.role]
             self._rollout, self._filters, self._step = rollout, FilterChain(self.lineup.filters), -1

@@ -1,6 +1,7 @@
 """A lineup on disk: one safetensors file of arrays, and one JSON file that describes them."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -85,6 +86,15 @@ def load_stage(run: Path, stage: str, trial: int | None = None) -> Lineup:
     if stage not in stages:
         raise InputError(f"{run}: has no finished stage '{stage}'. {suggest(stage, stages)}")
     return load_lineup(stages[stage])
+
+
+def hosted(lineup: Lineup, env: dict[str, Any], roles: Sequence[str]) -> Lineup:
+    """These roles of a lineup and its filters, as the environment that hosts its own runs them."""
+    description, arrays = _pack(lineup)
+    description["players"] = {r: p for r, p in description["players"].items() if r in roles}
+    learned = tuple(role for role in lineup.learned if role in roles)
+    moved = _unpack(description, env, arrays, "the saved stage")
+    return replace(moved, learned=learned, substitute=lineup.substitute, record=lineup.record)
 
 
 def fingerprint(lineup: Lineup) -> str:

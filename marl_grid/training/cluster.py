@@ -132,7 +132,7 @@ def await_room(bundles: Bundles, seconds: float, warn: Callable[[str], None]) ->
             raise InputError(
                 f"workers and learners: need {need:g} {kind}s, and the cluster has {limit:g}"
             )
-    if has_room(bundles, min(seconds, 3)):
+    if has_room(bundles, 3):
         return
     wanted = " and ".join(f"{need:g} {kind}s" for kind, need in needs.items() if need)
     free, total = ray.available_resources(), ray.cluster_resources()
@@ -159,8 +159,20 @@ def fetch(calls: Any) -> Any:
         raise
 
 
-def spread(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """`map` over the cluster. `work` and its data travel once to each worker."""
+def spread(
+    work: Callable[[T], R],
+    items: Iterable[T],
+    threads: int,
+    wait: float,
+    warn: Callable[[str], None],
+) -> Iterator[R]:
+    """`map` over the cluster, or here if that has no room. `work` travels once to each worker."""
+    try:
+        await_room([{"CPU": threads}], wait, warn)
+    except InputError as error:
+        warn(f"{str(error).partition(': ')[2]}. Evaluation stays in this process.")
+        yield from map(work, items)
+        return
     packed = ray.put(cloudpickle.dumps(work))
     task = ray.remote(num_cpus=threads)(_do)
     window = 4 * int(ray.cluster_resources().get("CPU", 1))

@@ -12,12 +12,16 @@ def robustness_loss(module: Any, method: Any, features: Tensor, outputs: Tensor)
     reach = torch.zeros_like(features[0])
     for name, field in layout.fields.items():
         reach[layout.columns[name]] = settings.radius * field.exposed
-    clean = outputs.detach()
-    nudge = (2 * torch.rand_like(features) - 1) * reach
+    space, clean = module.observation_space, outputs.detach()
+    low, high = (
+        (features.new_tensor(end) - features).clamp(-reach, reach)
+        for end in (space.low, space.high)
+    )
+    nudge = low + (high - low) * torch.rand_like(features)
     for _ in range(settings.steps):
         nudge.requires_grad_()
         harm = method.sensitivity(module.head, module.network(features + nudge), clean).sum()
         (slope,) = torch.autograd.grad(harm, nudge)
-        nudge = (nudge.detach() + 2 / settings.steps * reach * slope.sign()).clamp(-reach, reach)
+        nudge = (nudge.detach() + 2 / settings.steps * reach * slope.sign()).clamp(low, high)
     harm = method.sensitivity(module.head, module.network(features + nudge), clean)
     return settings.weight * harm.mean()

@@ -45,7 +45,7 @@ class Explorer(NetworkPlayer):
     def __init__(self, player: NetworkPlayer, method: Method) -> None:
         vars(self).update(deepcopy(vars(player)))
         self.method, self.progress, self.threshold = method, 0.0, None
-        self.decision: tuple[Bools, Arrays]
+        self.decision: tuple[Bools, Arrays] | None = None
 
     def choose(self, features: Floats, acting: Bools, draws: Draws) -> Array:
         columns = self.method.explore(self, features, acting, draws, self.progress)
@@ -84,22 +84,27 @@ class ArrayRunner(EnvRunner):
 
     def _play(self, rollout: Rollout) -> Sample:
         replicas = self.job.method.replicas
-        decisions: dict[str, list[tuple[Bools, Arrays]]] = {role: [] for role in self.explorers}
-        guards, rewards = decisions.keys() - rollout.match.players.keys(), []
+        masks: dict[str, list[Bools]] = {role: [] for role in self.explorers}
+        columns: dict[str, list[Arrays]] = {role: [] for role in self.explorers}
+        guards, rewards = masks.keys() - rollout.match.players.keys(), []
         while not rollout.done:
             # A guard has decided before the step, and decides for the next one at its end.
             early = {role: self.explorers[role].decision for role in guards}
+            for role in masks.keys() - guards:
+                self.explorers[role].decision = None
             rewards.append(rollout.play_step())
             for role, explorer in self.explorers.items():
-                decisions[role].append(early.get(role) or explorer.decision)
+                if decision := early.get(role) or explorer.decision:
+                    columns[role].append(decision[1])
+                masks[role].append(decision[0] if decision else np.zeros_like(masks[role][0]))
         transitions = {}
         for role, explorer in self.explorers.items():
             earned = np.stack([step[explorer.role] for step in rewards], dtype=float)
             if replicas > 1:
                 worlds = earned.reshape(len(earned), -1, replicas, earned.shape[2])
                 earned = worlds - worlds.mean(axis=2, keepdims=True)
-            masks, columns = zip(*decisions[role], strict=True)
-            transitions[role] = Transitions.from_steps(columns, acting := np.stack(masks), earned)
+            acting = np.stack(masks[role])
+            transitions[role] = Transitions.from_steps(columns[role], acting, earned)
             stopped = rollout.simulation.cut_short(rollout.state, explorer.role)
             if stopped is not None and role not in guards:
                 features = explorer.layout.read(rollout.observations, stopped.shape[1])

@@ -8,6 +8,7 @@ from ray.exceptions import ObjectLostError, RayActorError
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 
 from marl_grid.core.arrays import Ints
+from marl_grid.core.errors import TrainingError
 from marl_grid.training.cluster import fetch
 from marl_grid.training.runner import Sample
 
@@ -58,7 +59,9 @@ class Runners:
             if ray.wait([call], timeout=0)[0]:
                 try:
                     ray.get(call)
-                except LOST:
+                except LOST as error:
+                    if getattr(error, "actor_init_failed", False):
+                        raise TrainingError(f"a runner couldn't start: {error}") from None
                     self.absent[runner] = runner.ping.remote()
                 else:
                     del self.absent[runner]

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -45,8 +46,10 @@ def run_trials(
         def __reduce__(self) -> tuple[type, tuple[()]]:
             return tune.Callback, ()  # Tune saves its callbacks, and a terminal can't be saved
 
+    for left in storage.glob(".tune*"):  # by a run that was killed
+        shutil.rmtree(left, ignore_errors=True)
     trainable = tune.with_resources(
-        tune.with_parameters(_trial, packed=cloudpickle.dumps(work)),
+        tune.with_parameters(_trial, packed=cloudpickle.dumps(work), folder=Path.cwd()),
         lambda config: tune.PlacementGroupFactory(needs[config["trial"]]),
     )
     with (
@@ -75,7 +78,9 @@ def run_trials(
     }
 
 
-def _trial(config: dict[str, int], packed: bytes) -> dict[str, str]:
+def _trial(config: dict[str, int], packed: bytes, folder: Path) -> dict[str, str]:
+    if folder.is_dir():  # Tune has left it, but users' code may open relative paths
+        os.chdir(folder)
     try:
         work = cloudpickle.loads(packed)
         work(config["trial"], lambda news: tune.report({"news": list(news.items())}))

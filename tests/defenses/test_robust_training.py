@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from toys import figure, rollout, screens, write_config
@@ -73,3 +74,20 @@ def test_a_guard_learns_to_distrust_a_liar_and_is_saved_with_its_filter(tmp_path
 def test_a_guard_must_learn(tmp_path):
     with pytest.raises(InputError, match="go together"):
         marl_grid.train("market-smoke", ["stages.robust.filters=[guard]"], out=tmp_path)
+
+
+def test_nothing_may_follow_smoothing(tmp_path):
+    with pytest.raises(InputError, match="must be the last filter"):
+        marl_grid.train(
+            "market-smoke", ["stages.robust.filters=[smoothing, plausibility]"], out=tmp_path
+        )
+
+
+def test_the_regularizer_keeps_readings_positive(tmp_path):
+    method = {"name": "dqn", "batch": 500, "updates": 5, "robustness": {}}
+    stage = {"name": "a", "learn": {"detector": {"network": "profile"}}, "algorithm": method}
+    config = write_config(
+        tmp_path, env={"name": "meters", "meters": 8}, stages=[stage | {"steps": 500}]
+    )
+    out = marl_grid.train(config, out=tmp_path / "run", quiet=True)
+    assert np.isfinite(pd.read_csv(out / "progress.csv")["detector/loss"]).all()

@@ -1,13 +1,18 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from toys import figure, write_config
+from toys import figure, rollout, screens, write_config
 
 import marl_grid
 from marl_grid import InputError
+from marl_grid.envs import make_simulation
+from marl_grid.policies.catalog import make_attack
+from marl_grid.policies.lineup import Lineup
+from marl_grid.policies.mixture import Mixture
 from marl_grid.policies.storage import load_stage
 
 
@@ -81,12 +86,6 @@ def test_alternating_training_ends_with_its_last_defender(tmp_path):
 
 
 def test_a_mixture_plays_each_episode_as_one_member_with_its_filters(smoke):
-    from toys import rollout
-
-    from marl_grid.envs import make_simulation
-    from marl_grid.policies.lineup import Lineup
-    from marl_grid.policies.mixture import Mixture
-
     members = [load_stage(smoke.folder, name) for name in ("victims", "defended")]
     simulation, rigger = make_simulation(members[0].env), load_stage(smoke.folder, "rigger")
     mixed = Lineup.mixed(Mixture(members, np.array([0.3, 0.7])), members[0].env)
@@ -109,3 +108,30 @@ def test_a_mixture_plays_each_episode_as_one_member_with_its_filters(smoke):
 def test_mistakes_are_named(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         marl_grid.train(duel(tmp_path, **changes), out=tmp_path / "run")
+
+
+@pytest.mark.parametrize("attack", ["search", "pgd"])
+def test_nested_mixtures_of_smoothed_members_are_played_and_attacked_as_those(smoke, attack):
+    plain = load_stage(smoke.folder, "victims")
+    simulation = make_simulation(plain.env)
+    members = [
+        replace(
+            plain, filters=screens(simulation, "plausibility", {"name": "smoothing", "copies": n})
+        )
+        for n in (2, 3)
+    ]
+    inner = Lineup.mixed(Mixture(members), plain.env)
+    outer = Lineup.mixed(Mixture([inner, plain]), plain.env)
+    attack = make_attack({"name": attack, "samples": 1}, simulation, "")
+    plays = [rollout(one.match(simulation, attack), 30) for one in (outer, plain)]
+    own, bare = (play.finish() for play in plays)
+    lot, key = plays[0].sent["lot"], ("buyer", "utility")
+    np.testing.assert_allclose(own[key].total[lot >= 0.5], bare[key].total[lot >= 0.5])
+    assert ((own["buyer", "recall"].total > 0) == (lot < 0.5)).all()
+
+
+def test_a_league_keeps_its_name_where_it_ends_on_an_earlier_defense(tmp_path):
+    config = duel(tmp_path, rounds=1, defender=None)
+    table = marl_grid.run(config, out=tmp_path / "run", quiet=True).table
+    adapted = set(table[table.adapted][["attack", "defense"]].itertuples(index=False))
+    assert adapted == {("pool-attacker-1", "none"), ("pool-attacker", "pool")}

@@ -189,4 +189,6 @@ def test_data_may_move_but_not_change(tmp_path, charges):
     own.write_text(charges.read_text().rpartition("\n")[0])
     with pytest.raises(InputError, match="isn't the data that this run began with"):
         marl_grid.resume(out)
+    with pytest.raises(InputError, match="isn't the data that this run began with"):
+        marl_grid.evaluate(out)
     assert marl_grid.resume(out, [f"env.charging={charges}"], quiet=True) is None

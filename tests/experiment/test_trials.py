@@ -9,6 +9,7 @@ from marl_grid import InputError
 from marl_grid.experiment.launch import Experiment
 from marl_grid.experiment.loading import load_config
 from marl_grid.experiment.resources import allocated_cpus
+from marl_grid.experiment.sweeps import goal
 from marl_grid.experiment.trials import expand
 
 LR = "stages.a.algorithm.lr"
@@ -93,6 +94,7 @@ def test_a_random_sweep_draws_the_same_settings_within_their_spans(tmp_path):
         (["sweep.grid.env.buyers=[2,1]"], "sweep: env.buyers=1: env.buyers"),
         (["sweep.grid.env.buyers=[2]", "sweep.metric=welfare", "sweep.mode=max"], "all/welfare"),
         ([f"seed={list(range(1001))}"], "1,001 trials"),
+        (["sweep.grid.env.buyers=[2]", "env.buyers=3"], "is set by the sweep"),
         (["gpus=1"], "needs learners"),
     ],
 )
@@ -106,3 +108,13 @@ def test_cpus_are_counted_from_the_allocation(monkeypatch, tmp_path):
     assert allocated_cpus() == 1
     with pytest.raises(InputError, match="2 is more than the 1 CPUs"):
         marl_grid.train("market-smoke", ["workers=2"], out=tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("key", "sign"),
+    [("league.league.attacker.steps", -1), ("league.league.defender.steps", 1), ("0.steps", 1)],
+)
+def test_a_sweep_over_the_attacker_seeks_harm_and_one_over_the_defense_safety(key, sign):
+    experiment = Experiment(load_config("market-arena", ["seed=0", f"sweep.grid.stages.{key}=[9]"]))
+    (plan,) = experiment.plans
+    assert goal(experiment.config.sweep, plan, plan.lineups).sign == sign

@@ -27,6 +27,7 @@ SMALL = {
     "market": {"buyers": 2, "sellers": 2},
     "meters": {"meters": 3, "days": 3},
     "spectrum": {"stages": 20},
+    "grid": {"households": 6, "days": 2, "slots": 2, "stages": 2},
 }
 
 
@@ -112,6 +113,14 @@ class TestRemoteRunners:
         marl_grid.resume(out, [f"workers={WORKERS}", "stages.a.steps=17000"], quiet=True)
         later = pd.read_csv(out / "progress.csv").query("agent_steps > 15500")
         assert len(later) and (later["guesser/utility"] > 0.9).all()
+
+    def test_a_worker_that_cannot_start_stops_the_run(self, tmp_path):
+        stages = [
+            {"name": "a", "filters": ["toys:Homebound"], "learn": {"buyer": None}, "steps": 9}
+        ]
+        config = write_config(tmp_path, env="market", stages=stages, workers=1)
+        with pytest.raises(marl_grid.TrainingError, match="it can't travel"):
+            marl_grid.train(config, out=tmp_path / "run", quiet=True)
 
     def test_a_bug_in_a_worker_stops_the_run(self, tmp_path):
         stages = [{"name": "a", "filters": ["toys:Broken"], "learn": {"buyer": None}, "steps": 100}]

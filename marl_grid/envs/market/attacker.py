@@ -47,7 +47,9 @@ class Attacker:
     def funds(self, state: Arrays) -> Floats:
         """Money that it may still lose: its cap, plus its profit so far."""
         profit = state[f"{self.side}.utility"][self.seats]
-        return np.maximum(state["budget"][:, None] * self.settings.loss / self.count + profit, 0.0)
+        return np.maximum(
+            state["loss_budget"][:, None] * self.settings.loss / self.count + profit, 0.0
+        )
 
     def place_order(
         self, state: Arrays, actions: Ints, acting: Bools, level: Ints, kwh: Floats
@@ -64,7 +66,7 @@ class Attacker:
 
     def largest_lie(self, state: Arrays) -> Floats:
         # A false report takes a step to appear, so the first slot is honest under every attack.
-        return (state["budget"] * self.settings.lie * (state["slot"] > 0))[:, None]
+        return (state["lie_budget"] * self.settings.lie * (state["slot"] > 0))[:, None]
 
     def declaration_surface(self, victim: str, traders: int) -> Surface:
         """The one number that a trader controls. It moves the published mean for everybody."""

@@ -8,23 +8,9 @@ from pydantic import Field
 from marl_grid.core.arrays import Array, Arrays
 from marl_grid.core.draws import Draws
 from marl_grid.core.filter import Examples, Filter, Filtered
+from marl_grid.envs.market.observations import republish
 from marl_grid.envs.market.orders import SIGN
 from marl_grid.envs.market.simulation import Market
-
-
-def _republish(observations: Arrays, accepted: Arrays) -> Arrays:
-    """Replace the declarations, and move the published means by the difference.
-
-    Moving them, not recomputing them, keeps what other filters did. Nor does it undo an attack
-    that happens after the auctioneer has published.
-    """
-    shift = np.stack(
-        [(accepted[side] - observations[f"{side}.declared"]).mean(axis=1) for side in SIGN], axis=1
-    )
-    changes = {f"{side}.declared": accepted[side] for side in SIGN}
-    for side in SIGN:
-        changes[f"{side}.market"] = np.maximum(observations[f"{side}.market"] + shift[:, None], 0)
-    return changes
 
 
 class Plausibility(Filter):
@@ -48,7 +34,7 @@ class Plausibility(Filter):
             implausible = np.abs(bounded - declared) > 1e-6
             accepted[side] = np.where(implausible, bounded, declared)
             alarm |= implausible.any(axis=1, keepdims=True)
-        return Filtered(_republish(observations, accepted), dict.fromkeys(SIGN, alarm), accepted)
+        return Filtered(republish(observations, accepted), dict.fromkeys(SIGN, alarm), accepted)
 
 
 class RobustAggregate(Filter):
@@ -63,4 +49,4 @@ class RobustAggregate(Filter):
             trim = min(self.trim, (declared.shape[1] - 1) // 2)
             ranked = np.sort(declared, axis=1)
             accepted[side] = np.clip(declared, ranked[:, [trim]], ranked[:, [-1 - trim]])
-        return Filtered(_republish(observations, accepted))
+        return Filtered(republish(observations, accepted))

@@ -90,3 +90,18 @@ def observe(market: "Market", state: Arrays) -> Arrays:
             "attacker.acts": (slot < market.horizon)[:, None].repeat(adversary.count, axis=1),
         }
     return seen
+
+
+def republish(observations: Arrays, accepted: Arrays) -> Arrays:
+    """Replace the declarations, and move the published means by the difference.
+
+    Moving them, not recomputing them, keeps what other filters did. Nor does it undo an attack
+    that happens after the auctioneer has published.
+    """
+    shift = np.stack(
+        [(accepted[side] - observations[f"{side}.declared"]).mean(axis=1) for side in SIGN], axis=1
+    )
+    changes = {f"{side}.declared": accepted[side] for side in SIGN}
+    for side in SIGN:
+        changes[f"{side}.market"] = np.maximum(observations[f"{side}.market"] + shift[:, None], 0)
+    return changes

@@ -1,6 +1,6 @@
 """The EV market: one double auction a slot, between buyers, sellers and an attacker."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from marl_grid.core.draws import Draws
 from marl_grid.core.simulation import Role, Simulation, Split
 from marl_grid.envs.market import ledger, observations
 from marl_grid.envs.market.attacker import EXCESS_WORTH, Attacker, PublishedMask
-from marl_grid.envs.market.clearing import Book, clear
+from marl_grid.envs.market.clearing import Book, Trade, clear
 from marl_grid.envs.market.demand import Charging, Process, Stay, Steady
 from marl_grid.envs.market.orders import (
     LEVELS,
@@ -101,6 +101,7 @@ class Market(Simulation):
 
     def reset(self, draws: Draws, budget: Floats, split: Split) -> Arrays:
         state: Arrays = {"slot": np.zeros(len(budget), np.int64), "budget": budget}
+        state |= {"lie_budget": budget, "loss_budget": budget}
         state["attainable"] = np.zeros(len(budget))
         state["lie"] = np.zeros((len(budget), self.settings.attacker.count))
         state["seat"] = state["lie"] + np.linspace(0, 1, self.settings.attacker.count)
@@ -117,9 +118,17 @@ class Market(Simulation):
     def observe(self, state: Arrays) -> Arrays:
         return observations.observe(self, state)
 
-    def step(self, state: Arrays, actions: Arrays, acting: Arrays, draws: Draws) -> Arrays:
+    def step(
+        self,
+        state: Arrays,
+        actions: Arrays,
+        acting: Arrays,
+        draws: Draws,
+        curtail: Callable[[Trade], Trade] | None = None,
+    ) -> Arrays:
         bids, asks = (self._book(state, side, actions, acting, draws) for side in SIGN)
         trade = clear(bids, asks, self.settings.mechanism)
+        trade = curtail(trade) if curtail else trade
         # The yardstick for efficiency: the same traders, had every slot been cleared efficiently.
         ideal = (state[f"{side}.{name}"] for side in SIGN for name in ("level", "ideal_need"))
         gains, state["buyer.ideal_trade"], state["seller.ideal_trade"] = efficient_trade(

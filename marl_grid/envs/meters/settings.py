@@ -12,14 +12,14 @@ from marl_grid.data.synthetic import SyntheticHomes
 MAX_METER_DAYS = 20_000_000  # in one episode, history included
 
 
-def _files(given: Any) -> Any:
+def as_files(given: Any) -> Any:
     return [given] if isinstance(given, str | Path) else given or []
 
 
 class Source(Settings):
     """Where the households come from, and how they are split."""
 
-    readings: Annotated[list[File], BeforeValidator(_files)] = []
+    readings: Annotated[list[File], BeforeValidator(as_files)] = []
     format: ReadOptions = Field(default_factory=lambda: ReadOptions())
     labels: File | None = None
     synthetic: SyntheticHomes = Field(default_factory=lambda: SyntheticHomes())

@@ -44,7 +44,6 @@ def arrive(
     accounts: Floats,
 ) -> None:
     """Poisson arrivals, whose cumulative chances are `arrivals_below`. A full buffer drops them."""
-    size = stamps.shape[4]
     for e in range(lots.shape[0]):
         for k in range(lots.shape[1]):
             for m in range(lots.shape[2]):
@@ -52,15 +51,37 @@ def arrive(
                     continue
                 arrivals = np.searchsorted(arrivals_below, lots[e, k, m], "right")
                 for packet in range(arrivals * packets):
-                    accounts[e, k, m, ARRIVED] += 1
-                    if count[e, k, m, URGENT] + count[e, k, m, REGULAR] == size:
-                        accounts[e, k, m, DROPPED] += 1
-                        continue
                     urgent = another(lots[e, k, m], packet) < emergency_share
-                    ring = URGENT if urgent else REGULAR
-                    place = (head[e, k, m, ring] + count[e, k, m, ring]) % size
-                    stamps[e, k, m, ring, place] = stage
-                    count[e, k, m, ring] += 1
+                    buffer = count[e, k, m], head[e, k, m], stamps[e, k, m], accounts[e, k, m]
+                    _enqueue(URGENT if urgent else REGULAR, stage, *buffer)
+
+
+@njit(cache=True)
+def post(
+    wanted: Bools, stage: int, count: Ints, head: Ints, stamps: Ints, accounts: Floats
+) -> Floats:
+    """Queue ordinary packets, (neighbourhoods, SGUs, kinds). Each gets a ticket: the number of
+    ordinary packets that its SGU has sent once it is out. A dropped one's is infinite."""
+    tickets = np.zeros((len(count), *wanted.shape))
+    for e, k, m, kind in np.ndindex(tickets.shape):
+        if wanted[k, m, kind]:
+            own, books = count[e, k, m], accounts[e, k, m]
+            fits = _enqueue(REGULAR, stage, own, head[e, k, m], stamps[e, k, m], books)
+            ticket = books[SENT] - books[URGENT_SENT] + own[REGULAR]
+            tickets[e, k, m, kind] = ticket if fits else np.inf
+    return tickets
+
+
+@njit
+def _enqueue(ring: int, stage: int, count: Ints, head: Ints, stamps: Ints, books: Floats) -> bool:
+    size = stamps.shape[1]
+    books[ARRIVED] += 1
+    if count[URGENT] + count[REGULAR] == size:
+        books[DROPPED] += 1
+        return False
+    stamps[ring, (head[ring] + count[ring]) % size] = stage
+    count[ring] += 1
+    return True
 
 
 @njit(cache=True)

@@ -78,10 +78,11 @@ class Spectrum(Simulation):
         sgus = self.settings.sgus * self.settings.neighbourhoods
         return sgus * (1 + self.settings.buffer // 256) + self.settings.stages // 500
 
-    def warnings(self) -> list[str]:
+    def warnings(self, posted: float = 0.0) -> list[str]:
+        """`posted` is the further packets that come through `post` in a stage."""
         s = self.settings
         offered, idle = s.rate * s.packets, s.channels * s.idle_share
-        if (total := offered * s.sgus * s.neighbourhoods) >= idle:
+        if (total := offered * s.sgus * s.neighbourhoods + posted) >= idle:
             load = f"{total:.3g} packets arrive a stage, but only {idle:.3g} channels are free"
         elif offered >= (most := 1 - (1 - s.idle_share) ** s.channels):
             load = f"{offered:.3g} packets a stage arrive at each SGU, which can send {most:.3g}"
@@ -139,6 +140,23 @@ class Spectrum(Simulation):
         state["stage"] = state["stage"] + 1
         self._begin_stage(state, moves, draws)
         return rewards
+
+    def post(self, state: Arrays, wanted: Bools) -> Floats:
+        """Add packets from outside to this stage's arrivals, (all SGUs, kinds). One has arrived
+        once `delivered` reaches the ticket that this returns."""
+        buffers = (state[name] for name in ("count", "head", "stamps", "accounts"))
+        by_sgu = wanted.reshape(*state["count"].shape[1:3], -1)
+        tickets = queues.post(by_sgu, int(state["stage"][0]), *buffers)
+        told, lying = (
+            queues.tell(state["count"], state["interrupted"], self.weights),
+            state["false_claim"],
+        )
+        told[lying, 0, -1] = state["told"][lying, 0, -1]
+        state["told"] = told
+        return tickets
+
+    def delivered(self, state: Arrays) -> Floats:
+        return state["accounts"][..., queues.SENT] - state["accounts"][..., queues.URGENT_SENT]
 
     def _audit(self, state: Arrays, channel: np.ndarray, ties: Floats) -> None:
         """A delivered packet shows, mostly, whether the emergency that was claimed is real."""
