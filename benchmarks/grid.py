@@ -43,9 +43,8 @@ def wires():
     for cases in (1, 1000):
         batch = [np.tile(part, (cases, 1)) for part in (kw, kvar)]
         seconds = timed(lambda batch=batch: solve(*batch)) / cases
-        print(
-            f"Batches of {cases}: {1e6 * seconds:.1f} µs a case, {theirs / seconds:,.0f}× pandapower"
-        )
+        ratio = f"{theirs / seconds:,.0f}× pandapower"
+        print(f"Batches of {cases}: {1e6 * seconds:.1f} µs a case, {ratio}")
 
 
 def size():

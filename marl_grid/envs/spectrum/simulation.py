@@ -160,11 +160,12 @@ class Spectrum(Simulation):
 
     def _audit(self, state: Arrays, channel: np.ndarray, ties: Floats) -> None:
         """A delivered packet shows, mostly, whether the emergency that was claimed is real."""
-        claimed = (channel >= 0) & (state["told"][..., queues.EMERGENCIES] > 0)
+        claimed = np.nonzero((channel >= 0) & (state["told"][..., queues.EMERGENCIES] > 0))
         # A lot's low digits have no bearing on who won the tie.
-        mistaken = ties * 2**20 % 1 < self.settings.audit_error
-        upheld = (state["count"][..., queues.URGENT] > 0) != mistaken
-        state["audit"] = (claimed * (2 * upheld - 1)).astype(np.int8)
+        mistaken = ties[claimed] * 2**20 % 1 < self.settings.audit_error
+        upheld = (state["count"][..., queues.URGENT][claimed] > 0) != mistaken
+        state["audit"] = np.zeros(channel.shape, np.int8)
+        state["audit"][claimed] = 2 * upheld - 1
 
     def _begin_stage(self, state: Arrays, moves: np.ndarray | None, draws: Draws) -> None:
         s, stage = self.settings, int(state["stage"][0])
