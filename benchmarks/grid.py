@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from simulation import timed
+from runs import timed
 
 import marl_grid
 from marl_grid.core.chain import Episodes, Rollout
@@ -24,7 +24,7 @@ from marl_grid.policies.lineup import Lineup
 
 def wires():
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    from toys import ac_power_flow, simbench_feeder
+    from ac_oracle import ac_power_flow, simbench_feeder
 
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:

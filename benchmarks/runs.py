@@ -1,7 +1,9 @@
-"""Part of a preset, run as a user would run it."""
+"""What the benchmarks share."""
 
 import tempfile
+import time
 from pathlib import Path
+from statistics import median
 
 import marl_grid
 from marl_grid.experiment.loading import dump_config, load_config
@@ -26,3 +28,13 @@ def figure(table, **keys):
 
 def show(row, digits=1):
     return f"{row.value:.{digits}f} ({row.low:.{digits}f} to {row.high:.{digits}f})"
+
+
+def timed(work):
+    work()
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return median(times)

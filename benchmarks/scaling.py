@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+from runs import timed
 
 HERE, PROGRAM = Path(__file__).parent, Path(sys.executable).with_name("marl-grid")
 
@@ -31,16 +32,6 @@ def trials():
     (one, alone), (two, both) = (train(HERE / "ppo.yaml", f"seed={s}") for s in (0, [0, 1]))
     print(f"While training: {one:,.0f} and {two:,.0f} agent steps a second, {two / one:.2f}×")
     print(f"With start-up: {alone:.1f} s for one and {both:.1f} s for two, {2 * alone / both:.2f}×")
-
-
-def timed(work):
-    work()
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return np.median(times)
 
 
 def costs():

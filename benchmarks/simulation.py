@@ -5,25 +5,14 @@ python benchmarks/simulation.py
 
 import subprocess
 import sys
-import time
 from pathlib import Path
-from statistics import median
 
 import numpy as np
+from runs import timed
 
 import marl_grid
 from marl_grid.core.chain import Episodes, Match, Rollout
 from marl_grid.core.player import Random, Scripted
-
-
-def timed(work):
-    work()
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return median(times)
 
 
 def measure(traders):

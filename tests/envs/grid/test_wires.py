@@ -2,10 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ac_oracle import ac_power_flow, simbench_feeder
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from toys import ac_power_flow, simbench_feeder
 
 import marl_grid
 from marl_grid import InputError
