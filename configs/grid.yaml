@@ -16,7 +16,7 @@ stages:
     base: victims
     learn: {attacker: {menu: all, discount: 0.95}}
     algorithm: {name: ppo, batch: 9600, minibatch: 1200, epochs: 3, lr: 0.01, entropy: 0.005, replicas: 8}
-    steps: 380_000
+    steps: 240_000
   - {<<: *attacker, name: in_market, learn: {attacker: {menu: market, discount: 0.95}}}
   - {<<: *attacker, name: in_meters, learn: {attacker: {menu: meters, discount: 0.95}}, steps: 100_000}
   - {<<: *attacker, name: in_radio, learn: {attacker: {menu: radio, discount: 0.95}}, steps: 190_000}

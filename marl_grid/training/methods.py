@@ -43,7 +43,7 @@ class Robustness(Settings):
     weight: float = Field(0.1, gt=0)
     radius: float = Field(0.2, gt=0)  # in the units that networks read
     steps: int = Field(1, ge=1, le=100)  # of the search for that observation
-    margin: float = Field(0.1, ge=0)  # DQN: the lead in value beyond which an action is safe
+    margin: float = Field(0.002, ge=0)  # DQN: the lead in value beyond which an action is safe
 
 
 class Method(Component):
