@@ -156,6 +156,8 @@ class Rollout:
         for role, flagged in self.flags.items():
             acting = self.sent[f"{role}.acts"]
             counts = self._alarms.setdefault(role, np.zeros((2, 2, len(acting))))
+            if not acting.any():
+                continue
             for kind, screened in enumerate((acting & ~self.tampered, acting & self.tampered)):
                 counts[0, kind] += (flagged & screened).sum(axis=1)
                 counts[1, kind] += screened.sum(axis=1)

@@ -44,7 +44,10 @@ class Guard(Filter):
 
     def seat(self, simulation: Simulation, network: dict[str, Any], seed: int) -> NetworkPlayer:
         """Make the player that its stage trains."""
-        self.role, self.network = self.role or simulation.victim, network
+        usual = (
+            simulation.victim if simulation.victim in simulation.roles else simulation.defenders[0]
+        )
+        self.role, self.network = self.role or usual, network
         if self.role not in simulation.defenders:
             hint = suggest(self.role, simulation.defenders)
             raise InputError(f"role: '{self.role}' is no defending role. {hint}")
@@ -66,6 +69,7 @@ class Guard(Filter):
         honest = examples(
             max(8, -(-20_000 // simulation.decisions(role))), attacked=False, during=role
         )
+        honest["step"] = self._step(honest)
         return prefixed("usual", usual_values(honest, simulation.layout(role), role))
 
     def load(self, weights: Arrays) -> None:
@@ -76,15 +80,22 @@ class Guard(Filter):
             load_weights(self._player.network, network)
 
     def __call__(self, observations: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:
-        usual = group("usual", self._weights)
+        usual, step = group("usual", self._weights), self._step(observations)
+        if step[0] < 0:
+            return Filtered({}, state=state)
+        state = state if step[0] else {}
         now = {name: observations[name] for name in usual}
         seen = {name + _CHANGE: now[name] - state.get(name, now[name]) for name in now}
         choice, changes = self._player.act(observations | seen, draws), {}
         for name, means in usual.items():
-            mean = means[np.minimum(observations["step"], len(means) - 1), None]
+            mean = means[np.minimum(step, len(means) - 1), None]
             trust = _TRUST[choice].reshape(*choice.shape, *[1] * (now[name].ndim - 2))
             changes[name] = np.where(trust == 1, now[name], mean + trust * (now[name] - mean))
         return Filtered(changes, {self._player.role: choice > 0}, now)
+
+    def _step(self, observations: Arrays) -> Array:
+        """A role may keep a clock of its own, which is negative between its steps."""
+        return observations.get(f"{self.role}.step", observations["step"])
 
     def _build(self, layout: Layout, seed: int) -> NetworkPlayer:
         architecture = make_architecture(self.network, {}, "network")

@@ -90,11 +90,11 @@ class ArrayRunner(EnvRunner):
         while not rollout.done:
             # A guard has decided before the step, and decides for the next one at its end.
             early = {role: self.explorers[role].decision for role in guards}
-            for role in masks.keys() - guards:
-                self.explorers[role].decision = None
+            for explorer in self.explorers.values():
+                explorer.decision = None
             rewards.append(rollout.play_step())
             for role, explorer in self.explorers.items():
-                if decision := early.get(role) or explorer.decision:
+                if decision := early.get(role, explorer.decision):
                     columns[role].append(decision[1])
                 masks[role].append(decision[0] if decision else np.zeros_like(masks[role][0]))
         transitions = {}

@@ -11,6 +11,7 @@ from marl_grid.core.filter import Examples, Filtered
 from marl_grid.core.player import Script
 from marl_grid.core.simulation import Split
 from marl_grid.defenses import FILTERS as COMMON
+from marl_grid.envs.grid.settings import keys_of
 from marl_grid.envs.market.simulation import Market
 from marl_grid.envs.meters.simulation import Meters
 from marl_grid.envs.spectrum.simulation import Spectrum
@@ -52,7 +53,8 @@ class LayerFilter:
     layer: ClassVar[str]
 
     def check(self, simulation: Any, stages: Mapping[str, Mapping[str, Any]]) -> None:
-        super().check(simulation.layers[self.layer], stages)  # type: ignore[misc]
+        with keys_of(self.layer):
+            super().check(simulation.layers[self.layer], stages)  # type: ignore[misc]
 
     def fit(self, simulation: Any, examples: Examples, seed: int) -> Arrays:
         own = simulation.layers[self.layer], _LayerExamples(examples, self.layer)

@@ -26,7 +26,8 @@ def observe(grid: "Grid", state: dict[str, Any], now: Moment) -> Arrays:
     }
     steps = now.layer_steps(grid.settings)
     for layer, step in steps.items():
-        seen[f"{layer}.step"] = np.full(episodes, step)
+        clocks = (f"{name}.step" for name in (layer, *grid.layers[layer].defenders))
+        seen |= dict.fromkeys(clocks, np.full(episodes, step))
         for role in grid.layers[layer].roles if step < 0 else ():
             seen[f"{role}.acts"] = np.zeros((episodes, grid.roles[role].count), bool)
     plan = np.empty((episodes, 1, 7))
@@ -50,17 +51,17 @@ def market_view(grid: "Grid", state: dict[str, Any], now: Moment) -> Arrays:
     return seen | republish(seen, stands)
 
 
-def detector_view(grid: "Grid", state: dict[str, Any], draws: Draws) -> Arrays:
-    """A reading that hasn't arrived by the verdict is missing, and yesterday's mean stands in."""
-    seen, bought = grid.meters.observe(state["meters"]), state["bought"]
-    error = 1 + grid.settings.register_noise * draws.normal(bought.shape[1])
-    seen |= {"detector.traded": bought, "detector.metered": bought * (1 - state["hidden"]) * error}
-    if not (grid.settings.couplings.readings and seen["detector.acts"].any()):
-        return seen
-    late = state["sent"][..., None] < state["reading_tickets"]
-    state["stale"] = state["stale"] + late.mean(axis=(1, 2))
-    gaps = (late @ grid.shares.T).astype(np.float32)
-    usual = seen["detector.history"][:, :, -1, :1] if "detector.history" in seen else 0
-    day = seen["detector.day"] + gaps * (usual - seen["detector.day"])
-    missing = np.maximum(seen["detector.missing"], gaps.mean(axis=2).clip(max=1))
-    return seen | {"detector.day": day.clip(min=0), "detector.missing": missing}
+def detector_view(grid: "Grid", state: dict[str, Any], now: Moment, draws: Draws) -> Arrays:
+    """A reading that hasn't arrived by the verdict is lost, with its slot's EV energy."""
+    bought = state["bought"]
+    if now.verdict and grid.settings.couplings.readings:
+        late = state["sent"][..., None] < state["reading_tickets"]
+        state["stale"], bought = state["stale"] + late.mean(axis=(1, 2)), bought * ~late
+        grid.meters.reports.lose(state["meters"], now.day, late @ grid.shares.T)
+    traded = bought.sum(axis=2)
+    error = 1 + grid.settings.register_noise * draws.normal(traded.shape[1])
+    evidence = {
+        "detector.traded": traded,
+        "detector.metered": traded * (1 - state["hidden"]) * error,
+    }
+    return grid.meters.observe(state["meters"]) | evidence

@@ -52,7 +52,7 @@ def plan_day(grid: "Grid", state: dict[str, Any], day: int) -> None:
     state["used"], state["billed"] = true @ priced, reported @ priced
     hidden = fleet["hidden_kwh"][:, day] / np.maximum(fleet["kwh"][:, day], 1e-9)
     state["hidden"] = hidden.clip(0, 1) * grid.settings.couplings.settlement
-    state["bought"] = np.zeros(hidden.shape)
+    state["bought"] = np.zeros(state["load"].shape)
     state["feeder_extra"] = np.zeros((len(hidden), grid.seats.buses[0]))
 
 
@@ -101,7 +101,7 @@ def close_slot(grid: "Grid", state: dict[str, Any], now: Moment, draws: Draws) -
 
     losses = load.sum(axis=1) * grid.meters.settings.losses
     hidden = bought * state["hidden"]
-    state["bought"] = state["bought"] + bought
+    state["bought"][..., now.slot] = bought
     # The feeder's meter is read net of the EV energy that its homes report.
     state["feeder_extra"] += grid.meters.reports.by_feeder(hidden)
     if settings.couplings.wires:

@@ -23,7 +23,11 @@ class Seats:
         sides = {"buyer": np.append(with_ev[0::2], 0), "seller": with_ev[1::2]}
         # From the far end inwards, each bus with its share of the feeder's homes.
         place = (homes - np.searchsorted(feeder, feeder) + 0.5) / np.bincount(feeder)[feeder]
-        bus = np.searchsorted(lines.homes.cumsum() / lines.homes.sum(), 1 - place)
+        ohms = lines.r_ohm.copy()  # from the source
+        for line in np.flatnonzero(lines.parent >= 0):
+            ohms[line] += ohms[lines.parent[line]]
+        order = ohms.argsort(kind="stable")
+        bus = order[np.searchsorted(lines.homes[order].cumsum() / lines.homes.sum(), 1 - place)]
         count = len(lines.homes)
         sgu = np.where(homes < sgus, sgus - 1 - homes, homes)
         return cls(sides, sgu, feeder * count + bus, (int(feeder[-1]) + 1, count))

@@ -1,6 +1,9 @@
 """The coupled grid's settings. docs/grid.md explains them."""
 
 import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -94,6 +97,16 @@ class GridSettings(Settings):
         fixed = {"sgus": sgus, "neighbourhoods": neighbourhoods, "attacker": True}
         fixed["stages"] = self.days * self.slots * self.stages
         return _layer(SpectrumSettings, "spectrum", usual, self.spectrum, fixed)
+
+
+@contextmanager
+def keys_of(layer: str) -> Iterator[None]:
+    """Make a layer's errors name its settings as they are written in the grid."""
+    try:
+        yield
+    except InputError as error:
+        own = "|".join(GridSettings.model_fields)
+        raise InputError(re.sub(rf"\benv\.(?!({own})\b)", f"env.{layer}.", str(error))) from None
 
 
 def _layer(

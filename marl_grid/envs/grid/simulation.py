@@ -16,7 +16,7 @@ from marl_grid.envs.grid.attacker import DIVISIONS, MEANS, Choice
 from marl_grid.envs.grid.clock import Moment
 from marl_grid.envs.grid.metrics import COLUMNS, grid_metrics
 from marl_grid.envs.grid.seats import Seats
-from marl_grid.envs.grid.settings import GridSettings
+from marl_grid.envs.grid.settings import GridSettings, keys_of
 from marl_grid.envs.grid.wires import Wires
 from marl_grid.envs.market.settings import MarketSettings
 from marl_grid.envs.market.simulation import Market
@@ -47,10 +47,11 @@ class Grid(Simulation):
 
     def __init__(self, settings: GridSettings) -> None:
         self.settings = settings
-        self.market, self.meters = (
-            Market(settings.market_settings()),
-            Meters(settings.meter_settings()),
-        )
+        market, meters = settings.market_settings(), settings.meter_settings()
+        with keys_of("market"):
+            self.market = Market(market)
+        with keys_of("meters"):
+            self.meters = Meters(meters)
         self.spectrum = Spectrum(radio := settings.radio_settings())
         self.layers = {"market": self.market, "meters": self.meters, "spectrum": self.spectrum}
         self.horizon = settings.days * (settings.slots * settings.stages + 1)
@@ -109,7 +110,16 @@ class Grid(Simulation):
         return self.meters.readable(role) if role == "detector" else self.roles[role].reads
 
     def warnings(self) -> list[str]:
-        return self.spectrum.warnings(self.outbox.sum() / self.settings.stages)
+        found = self.spectrum.warnings(self.outbox.sum(axis=1) / self.settings.stages)
+        hours = 24 / self.meters.intervals
+        kw = self.seats.by_bus(
+            np.full((1, self.settings.households), self.meters.homes.usual / hours)
+        )
+        if self.settings.couplings.wires and self.wires.violated(self.wires.flow(kw, 0 * kw)).any():
+            found.append(
+                "The households' mean load alone breaks the feeder's limits. Check its units."
+            )
+        return found
 
     def record(self) -> Arrays:
         return {"fitted_on": self.meters.record()["fitted_on"]}
@@ -133,8 +143,8 @@ class Grid(Simulation):
             "books": {name: np.zeros(homes) for name in (*settlement.HOUSEHOLDS, "hidden_today")}
             | {name: np.zeros(count) for name in settlement.TOTALS},
             "log": np.zeros((count, settings.days, settings.slots, len(power.LOG))),
-            "reading_tickets": np.zeros((*homes, settings.slots)),
-            **{name: np.zeros(homes) for name in ("suspended_until", "sent", "bought", "hidden")},
+            **{name: np.zeros((*homes, settings.slots)) for name in ("reading_tickets", "bought")},
+            **{name: np.zeros(homes) for name in ("suspended_until", "sent", "hidden")},
             **{name: np.zeros((count, len(MEANS))) for name in ("division", "spent")},
             **{name: np.zeros(count) for name in ("stale", "suspensions")},
         }
@@ -186,7 +196,7 @@ class Grid(Simulation):
             self._read_feeders(state, now.day)
         if now.opens_day or now.verdict:
             noise = world.stream("register", now.day)
-            state["seen_meters"] = observations.detector_view(self, state, noise)
+            state["seen_meters"] = observations.detector_view(self, state, now, noise)
         if now.opens_slot:
             state["seen_market"] = observations.market_view(self, state, now)
             if couplings.orders or couplings.readings:

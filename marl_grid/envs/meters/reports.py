@@ -111,6 +111,16 @@ class Reports:
         state["feeder_totals"][:, :, fresh] = totals
         state["feeder_reported"] = state["feeder_totals"][:, :, day : day + history + 1].copy()
 
+    def lose(self, state: Arrays, day: int, gaps: Floats) -> None:
+        """These shares of the day's readings never arrived. The day before's mean stands in."""
+        today, lost = self.settings.history + day, gaps.any(axis=2)
+        usual = state["history"][:, :, today - 1, :1][lost] if today else 0
+        state["reported"] = reported = state["reported"].copy()
+        reported[lost] = (reported[lost] + gaps[lost] * (usual - reported[lost])).clip(min=0)
+        state["missing"] = np.maximum(state["missing"], gaps.mean(axis=2).clip(max=1))
+        state["history"][:, :, today][lost] = statistics(reported[lost])
+        self._total_feeders(state, day)
+
     def limits(self, state: Arrays) -> tuple[Floats, Floats]:
         if not state["turn"][0] % 2:  # no report is on its way
             return (np.zeros(0),) * 2

@@ -78,14 +78,18 @@ class Spectrum(Simulation):
         sgus = self.settings.sgus * self.settings.neighbourhoods
         return sgus * (1 + self.settings.buffer // 256) + self.settings.stages // 500
 
-    def warnings(self, posted: float = 0.0) -> list[str]:
-        """`posted` is the further packets that come through `post` in a stage."""
-        s = self.settings
-        offered, idle = s.rate * s.packets, s.channels * s.idle_share
-        if (total := offered * s.sgus * s.neighbourhoods + posted) >= idle:
-            load = f"{total:.3g} packets arrive a stage, but only {idle:.3g} channels are free"
-        elif offered >= (most := 1 - (1 - s.idle_share) ** s.channels):
-            load = f"{offered:.3g} packets a stage arrive at each SGU, which can send {most:.3g}"
+    def warnings(self, posted: Floats | float = 0.0) -> list[str]:
+        """`posted` is each SGU's further packets a stage, which come through `post`."""
+        s, idle = self.settings, self.settings.channels * self.settings.idle_share
+        offered = np.full(s.sgus * s.neighbourhoods, s.rate * s.packets) + posted
+        if offered.sum() >= idle:
+            load = (
+                f"{offered.sum():.3g} packets arrive a stage, but only {idle:.3g} channels are free"
+            )
+        elif offered.max() >= (most := 1 - (1 - s.idle_share) ** s.channels):
+            load = (
+                f"{offered.max():.3g} packets a stage arrive at an SGU, which can send {most:.3g}"
+            )
         else:
             return []
         return [f"No scheduler can serve this load: {load}. Buffers will fill and drop packets."]

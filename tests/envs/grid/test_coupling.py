@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -137,7 +138,10 @@ def test_a_jammed_radio_makes_orders_late_and_readings_stale():
         if play.acting("attacker").any():
             stale += (play.sent["buyer.declared"] != play.state["market"]["buyer.need"]).sum()
         play.play_step()
-    changed = (play.sent["detector.day"] != play.state["meters"]["reported"]).any(axis=2)
+    true = simulation.meters.homes.kwh[play.state["meters"]["first"] + 28]
+    day, changed = play.sent["detector.day"], (play.sent["detector.day"] != true).any(axis=2)
+    np.testing.assert_allclose(play.sent["feeder.reported"][:, 0, -1], day.sum(axis=(1, 2)), 1e-5)
+    assert play.sent["detector.traded"].sum() < 0.9 * play.state["market"]["buyer.volume"].sum()
     assert stale and changed.mean() > 0.5 and (play.sent["detector.missing"][changed] >= 0.25).all()
 
 
@@ -241,9 +245,35 @@ def test_single_layer_policies_play_and_go_on_learning_here(smoke, tmp_path):
         ({"market": {"buyers": 3}}, "env.market.buyers: the grid's own settings decide"),
         ({"spectrum": {"chanels": 3}}, "env.spectrum.chanels: unknown key"),
         ({"market": {"attacker": {"side": "seller"}}}, "only lie and loss"),
+        ({"meters": {"history": 300}}, "env.days and env.meters.history need"),
         ({"days": 700, "stages": 100}, "at most 100,000"),
     ],
 )
 def test_impossible_settings(changes, message):
     with pytest.raises(InputError, match=message):
         grid(**changes)
+
+
+def test_loads_that_cannot_be_served_are_pointed_out(tmp_path):
+    (tmp_path / "a.csv").write_text("from,to,r_ohm,x_ohm,max_a,homes\ns,a,20,5,215,30")
+    assert not grid().warnings()
+    assert "No scheduler" in grid(stages=2).warnings()[0]
+    assert "Check its units" in grid(lines=tmp_path / "a.csv").warnings()[0]
+
+
+def test_the_attacker_sits_furthest_from_the_source(tmp_path):
+    rows = "from,to,r_ohm,x_ohm,max_a,homes\ns,farm,0.4,0,99,1\ns,a,0.01,0,99,4\na,b,0.01,0,99,4"
+    (tmp_path / "a.csv").write_text(rows)
+    simulation = grid(lines=tmp_path / "a.csv")
+    assert simulation.wires.lines.buses[simulation.seats.bus[0]] == "farm"
+
+
+def test_a_guard_keeps_its_roles_clock(tmp_path):
+    stage = {"name": "a", "filters": ["guard"], "learn": {"guard": None}, "steps": 50}
+    env = {"name": "grid", "households": 8, "days": 2, "slots": 3, "stages": 3}
+    config = write_config(
+        tmp_path, env=env, stages=[stage | {"algorithm": {"name": "ppo", "batch": 60}}]
+    )
+    out = marl_grid.run(config, ["evaluation.episodes=3"], out=tmp_path / "run", quiet=True).folder
+    assert pd.read_csv(out / "progress.csv").agent_steps.tolist() == [5 * 2 * 3 * 2]
+    assert len(load_stage(out, "a").filters[0].weights["usual/buyer.market"]) == 3
