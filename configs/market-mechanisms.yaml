@@ -19,6 +19,8 @@ stages:
     learn: {attacker: {menu: both, discount: 1}}
     algorithm: {name: ppo, batch: 8000, minibatch: 1000, lr: 0.01, entropy: 0.02, replicas: 8}
     steps: 400_000
+  # It seeks its own gain, so the report's remarks on how little harm it does are beside the point.
+  - {<<: *rigger, name: profiteer, env: {attacker: {aim: profit}}}
 
 attacks:
   medium_order: {name: constant_order, size: 0.5}

@@ -1,11 +1,13 @@
 """report.html: one file, with its charts inside."""
 
 import os
+import re
 from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from io import BytesIO
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 from unittest.mock import patch
@@ -13,6 +15,7 @@ from unittest.mock import patch
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from marl_grid.core.files import write_whole
 from marl_grid.evaluation import findings
 from marl_grid.evaluation.crossplay import Crossplay
 
@@ -26,17 +29,21 @@ _STYLE = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "text.parse_math": False,  # a dollar sign in a user's name is a dollar sign
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "svg.hashsalt": "marl_grid",  # else each rendering gets new ids
 }
 
 
-def render_report(
+def write_report(
+    out: Path,
     results: Crossplay,
     title: str,
     progress: pd.DataFrame,
     notes: Sequence[str],
     tables: Sequence[findings.Table],
-) -> str:
+    chart_format: str | None,
+) -> None:
+    """With a `chart_format`, each chart is also saved in `out`/charts."""
     _import_matplotlib()
     from matplotlib import style
 
@@ -45,18 +52,25 @@ def render_report(
     contest, simulation = results.contest, results.simulation
     attacked = bool(contest.attacks)
     with style.context(_STYLE, after_reset=True):
-        pictures = {
-            "heat_map": attacked and _embed(charts.heat_map(results)),
-            "damage": attacked and _embed(charts.damage_curves(results)),
-            "learning": len(progress) and _embed(charts.learning_curves(progress, simulation)),
-            "critics": (critics := charts.critic_curves(progress)) and _embed(critics),
-            "episode": _embed(charts.episode(results)),
+        figures = {
+            "heat_map": charts.heat_map(results) if attacked else None,
+            "damage": charts.damage_curves(results) if attacked else None,
+            "learning": charts.learning_curves(progress, simulation) if len(progress) else None,
+            "critics": charts.critic_curves(progress),
+            "episode": charts.episode(results),
         }
-        own = [(*words, _embed(figure)) for *words, figure in simulation.charts(results.outcomes())]
+        domain = simulation.charts(results.outcomes())
+        pictures = {name: figure and _embed(figure) for name, figure in figures.items()}
+        own = [(chart.title, chart.note, _embed(chart.figure)) for chart in domain]
+        figures |= {re.sub(r"\W+", "_", chart.title.lower()): chart.figure for chart in domain}
+        for name, figure in figures.items():
+            if figure and chart_format:
+                (out / "charts").mkdir(exist_ok=True)
+                figure.savefig(out / "charts" / f"{name}.{chart_format}", dpi=150)
     pages = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
-    return pages.get_template("report.html").render(
+    page = pages.get_template("report.html").render(
         title=title,
         simulation=simulation,
         episodes=len(results.episodes.numbers),
@@ -70,6 +84,7 @@ def render_report(
         pictures=pictures,
         charts=own,
     )
+    write_whole(out / "report.html", page)
 
 
 @cache

@@ -99,7 +99,7 @@ def evaluate(
     check_machine(config, address := cluster_address(address))
     jury, target, display = Jury(folders, config), folders[0], Display(quiet)
     # Unless nothing differs, the run's own results stay as they are.
-    apart = out or len(folders) > 1 or set(keys) - {"workers"}
+    apart = out or len(folders) > 1 or set(keys) - {"workers", "evaluation.charts"}
     if not apart:
         Record.read(target).check_data(Record.now(True, jury.simulation_settings()))
     with ExitStack() as stack:

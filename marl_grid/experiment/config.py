@@ -110,6 +110,7 @@ class Stage(Settings):
 class Evaluation(Settings):
     episodes: int = Field(500, ge=2, le=100_000)
     seed: int = Field(0, ge=0)  # apart from the training seed, so that runs share their episodes
+    charts: Literal["pdf", "png", "svg"] | None = None  # also save the report's charts as files
     baselines: list[Spec] = []  # scripts to compare the defenders with
 
 

@@ -11,7 +11,7 @@ from marl_grid.core.files import write_whole
 from marl_grid.core.settings import Settings
 from marl_grid.evaluation.crossplay import Crossplay
 from marl_grid.evaluation.findings import Table, defense_table, findings
-from marl_grid.evaluation.report import render_report
+from marl_grid.evaluation.report import write_report
 from marl_grid.experiment.arena import Arena
 from marl_grid.experiment.config import Config
 from marl_grid.experiment.display import Display
@@ -97,9 +97,8 @@ class Jury:
                 notes.insert(0, f"These figures are for the sweep's winner: {winner}.")
             extra += _league_tables(self.settings[winner])
             progress = self._progress(self.settings[winner])
-            write_whole(
-                out / "report.html", render_report(shown, self.title, progress, notes, extra)
-            )
+            charts = self.config.evaluation.charts
+            write_report(out, shown, self.title, progress, notes, extra, charts)
         found = findings(shown, progress)
         display.say(
             "", *(f"- {line}" for line in [*found, *notes, shown.simulation.provenance]), ""

@@ -74,7 +74,8 @@ def test_evaluating_again_repeats_the_results_and_overrides_keep_them(smoke, tmp
     moved = shutil.copytree(smoke.folder, tmp_path / "moved")
     original = (moved / "results.csv").read_bytes()
     (moved / "results.csv").unlink()
-    marl_grid.evaluate(moved, quiet=True)
+    marl_grid.evaluate(moved, ["evaluation.charts=pdf"], quiet=True)
+    assert (moved / "charts/heat_map.pdf").read_bytes().startswith(b"%PDF")
     larger = marl_grid.evaluate(moved, ["env.buyers=9", "evaluation.episodes=5"], quiet=True)
     assert (moved / "results.csv").read_bytes() == original
     assert larger.folder == moved / "evaluations/1"
