@@ -11,7 +11,8 @@ from marl_grid.attacks.search import Search
 from marl_grid.evaluation.crossplay import Cell, Crossplay
 from marl_grid.evaluation.statistics import percent
 
-_MATTERS = 1.0  # percentage points of damage
+# Percentage points of damage: a gap that matters, and the least that a report can show.
+_MATTERS, VISIBLE = 1.0, 0.05
 
 
 def doubts(results: Crossplay, progress: pd.DataFrame) -> list[str]:
@@ -65,7 +66,7 @@ def _outdone(results: Crossplay) -> Iterator[str]:
     gaps = {
         f"{cell.attack} at budget {cell.budget:g}": -found[key].value
         for cell, found in results.figures.items()
-        if key in found and found[key].high < 0
+        if key in found and found[key].high < 0 and found[key].value <= -VISIBLE
     }
     yield from _listed(
         gaps, "An untrained attack beats these attackers, so they have more to learn"

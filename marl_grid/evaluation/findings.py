@@ -8,7 +8,7 @@ import pandas as pd
 from marl_grid.core.arrays import CURVE
 from marl_grid.evaluation.contest import NONE, WORST
 from marl_grid.evaluation.crossplay import Cell, Crossplay
-from marl_grid.evaluation.doubts import doubts
+from marl_grid.evaluation.doubts import VISIBLE, doubts
 from marl_grid.evaluation.statistics import Estimate, mean, percent
 
 UNTESTED = "no attacker has adapted, so the figures are no evidence that a defense holds"
@@ -55,6 +55,11 @@ def _payer(results: Crossplay) -> str:
     return role if metric == "utility" else results.simulation.victim
 
 
+def _cost_words(results: Crossplay) -> str:
+    stake = results.simulation.stake
+    return stake.words if stake.metric[1] == "utility" else f"the {_payer(results)}'s utility"
+
+
 def _behind(results: Crossplay, defense: str, best: str) -> Estimate | None:
     first, second = (Cell(WORST, results.budgets[-1], name) for name in (best, defense))
     if defense == best or not {first, second} <= results.utility.keys():
@@ -96,7 +101,7 @@ def defense_table(results: Crossplay) -> Table:
     header = ["Defense", "Worst attack", "Damage %", "Behind best", "Cost %", "False alarms %"]
     title = (
         f"Defenses by their worst case: damage to {results.simulation.stake.words} at budget "
-        f"{budget:g}, and the cost to the {_payer(results)} utility when nobody attacks"
+        f"{budget:g}, and the cost to {_cost_words(results)} when nobody attacks"
     )
     return Table(title, [*header, "Adapted to"], rows)
 
@@ -198,6 +203,7 @@ def _harm(results: Crossplay, defense: str) -> list[str]:
         if control := results.best_control(cell):
             lead = results.figures[cell][victim, "lead_percent"]
             verdict = _sign(lead, "more harmful than", "less harmful than", "within noise of")
+            verdict = "level with" if abs(lead.value) < VISIBLE else verdict
             text += (
                 f" It is {verdict} the best untrained attack with the same means, "
                 f"{control.attack}, which {verb} {results.damage(control).show(unit='%')}."
@@ -239,9 +245,7 @@ def _verdict(results: Crossplay, defense: str) -> str:
     if backfired := _backfires(results, defense):
         parts.append(backfired)
     if cost := calm.get((_payer(results), "defense_cost_percent")):
-        parts.append(
-            f"When nobody attacks it costs {cost.show(unit='%')} of the {_payer(results)} utility."
-        )
+        parts.append(f"Unattacked, it costs {cost.show(unit='%')} of {_cost_words(results)}.")
     if alarms := calm.get((victim, "false_alarms")):
         parts.append(f"It flags {alarms.value:.1%} of honest observations.")
     return f"{defense}: {' '.join(parts)}"
