@@ -38,6 +38,7 @@ stages:
 attacks:
   constant_orders: {name: saboteur, means: [orders]}
   constant_theft: {name: saboteur, means: [theft]}
+  quiet_theft: {name: saboteur, means: [theft], abstains: true}
   constant_bursts: {name: saboteur, means: [radio]}
   constant_all: saboteur
 

@@ -54,7 +54,7 @@ def write_report(
     with style.context(_STYLE, after_reset=True):
         figures = {
             "heat_map": charts.heat_map(results) if attacked else None,
-            "damage": charts.damage_curves(results) if attacked else None,
+            "damage": charts.damage_curves(results) if attacked and results.budgets[1:] else None,
             "learning": charts.learning_curves(progress, simulation) if len(progress) else None,
             "critics": charts.critic_curves(progress),
             "episode": charts.episode(results),

@@ -34,16 +34,22 @@ class Saboteur(Idle):
 
     means: list[Literal["lie", "orders", "theft", "radio"]] = Field(list(MEANS), min_length=1)  # type: ignore[arg-type]
 
+    # A quarter of the budget then buys the right not to trade, which hides a thief from trade_check.
+    abstains: bool = False
+
     @property
     def menu(self) -> str:  # type: ignore[override]
         layers = {{"theft": "meters", "radio": "radio"}.get(name, "market") for name in self.means}
-        return layers.pop() if len(layers) == 1 else "all"
+        return layers.pop() if len(layers) == 1 and not self.abstains else "all"
 
     @property
     def action(self) -> list[Any]:
         lie, orders, theft, radio = used = np.isin(MEANS, self.means)
-        division = np.abs(DIVISIONS - used / used.sum()).sum(axis=1).argmin()
-        size = SIZES.tolist().index(0.5)
+        wanted = used / used.sum()
+        if self.abstains:
+            wanted, orders = 0.75 * wanted + 0.25 * np.isin(MEANS, "orders"), 1
+        division = np.abs(DIVISIONS - wanted).sum(axis=1).argmin()
+        size = SIZES.tolist().index(0 if self.abstains else 0.5)
         return list(
             Choice(
                 division,

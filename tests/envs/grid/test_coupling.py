@@ -181,12 +181,13 @@ def test_trades_are_curtailed_to_the_limits():
 def test_the_check_across_layers_catches_a_thief_who_trades(tmp_path):
     env = {"name": "grid", "households": 14, "days": 3, "slots": 4, "stages": 5}
     stages = [{"name": "checked", "filters": [{"name": "trade_check", "false_alarms": 0.01}]}]
-    attacks = {"thief": saboteur("theft")}
+    attacks = {"thief": saboteur("theft"), "quiet": saboteur("theft") | {"abstains": True}}
     config = write_config(tmp_path, env=env, budgets=[3], stages=stages, attacks=attacks)
     table = marl_grid.run(config, ["evaluation.episodes=100"], out=tmp_path / "a", quiet=True).table
     calm = figure(table, attack="none", role="honest", metric="false_alarms")
     assert calm.low < 0.012 and calm.high > 0.008
     assert figure(table, attack="thief", metric="suspensions").low > 0.4
+    assert figure(table, attack="quiet", metric="suspensions").value == 0
 
 
 def test_single_layer_policies_play_and_go_on_learning_here(smoke, tmp_path):
