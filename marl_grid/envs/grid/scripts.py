@@ -34,7 +34,7 @@ class Saboteur(Idle):
 
     means: list[Literal["lie", "orders", "theft", "radio"]] = Field(list(MEANS), min_length=1)  # type: ignore[arg-type]
 
-    # A quarter of the budget then buys the right not to trade, which hides a thief from trade_check.
+    # A quarter of the budget then buys not trading, which hides a thief from trade_check.
     abstains: bool = False
 
     @property
