@@ -10,9 +10,9 @@ from toys import rollout, write_config
 import marl_grid
 from marl_grid import InputError, load_policy, parallel_env
 from marl_grid.experiment.display import Display
+from marl_grid.experiment.interrupts import Stop
+from marl_grid.experiment.launch import Experiment
 from marl_grid.experiment.loading import load_config
-from marl_grid.experiment.plan import Plan
-from marl_grid.experiment.stages import run_stages
 
 
 @pytest.mark.parametrize("flagged", ["repair", "refuse"])
@@ -23,9 +23,10 @@ def test_a_loaded_policy_acts_as_it_did_in_training(tmp_path, flagged):
     ]
     config = load_config("market-smoke", [*overrides, "stages.rigger_vs_defended.steps=1"])
     config.stages = [config.stages[place] for place in (0, 2, 3)]
-    plan = Plan(config)
+    experiment = Experiment(config)
+    (plan,) = experiment.plans
     with Display(quiet=True) as display:
-        run_stages(plan, tmp_path, display)
+        experiment.train(tmp_path, display, Stop(tmp_path))
     in_memory = plan.steps["rigger_vs_defended"].lineup.match(plan.simulation)
 
     env = parallel_env("market", buyers=4, sellers=4, split="test")
