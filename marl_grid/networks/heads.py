@@ -133,8 +133,8 @@ class Gaussian(Head):
         return (outputs[:, self.axes :] + math.log(2 * math.pi * math.e) / 2).sum(dim=1)
 
     def departure(self, outputs: Tensor, clean: Tensor) -> Tensor:
-        """From a little outside the clean mean, where there would be no slope to start on."""
-        usual = clean[:, : self.axes].clamp(-1, 1)
+        """Measured from just outside the clean mean, so that the first slope leads inwards."""
+        usual = clean[:, : self.axes]
         return (outputs[:, : self.axes] - usual - 0.1 * usual.sign()).square().sum(dim=1)
 
     def divergence(self, outputs: Tensor, clean: Tensor) -> Tensor:

@@ -23,8 +23,11 @@ CASES = {
         "spectrum",
         {"stages": 30, "neighbourhoods": 3, "channels": 14, "buffer": 2},
     ),
-    "grid": ("grid", {"households": 8, "days": 2, "slots": 3, "stages": 2, "budget": 10}),
-    "grid-charging": ("grid", {"households": 27, "days": 1, "stages": 1, "charging": "charges"}),
+    "grid": ("grid", {"households": 8, "days": 2, "slots": 2, "stages": 3, "budget": 10}),
+    "grid-charging": (
+        "grid",
+        {"households": 27, "days": 1, "slots": 3, "stages": 3, "charging": "charges"},
+    ),
     "foreign": ("pettingzoo", {"path": "mpe2.simple_adversary_v3:parallel_env"}),
     "spectrum-calm": ("spectrum", {"stages": 30, "attacker": False, "decide": "always"}),
 }

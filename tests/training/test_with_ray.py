@@ -27,7 +27,7 @@ SMALL = {
     "market": {"buyers": 2, "sellers": 2},
     "meters": {"meters": 3, "days": 3},
     "spectrum": {"stages": 20},
-    "grid": {"households": 6, "days": 2, "slots": 2, "stages": 2},
+    "grid": {"households": 6, "days": 2, "slots": 2, "stages": 3},
 }
 
 
