@@ -4,6 +4,7 @@ budgets: [0, 0.25, 0.5, 1] # the paper's text doesn't give its sizes of perturba
 
 stages:
   - name: victims
+    env: {attacker: {side: none}}
     learn:
       buyer: {discount: 0.99, network: {hidden: [20, 512, 256, 128]}}
       seller: {discount: 0.7, network: {hidden: [20, 512, 256, 128]}}
@@ -21,7 +22,8 @@ stages:
       epsilon_decay: 0.1 # 8,000 of 80,000 slots
     steps: 1_600_000 # 8,000 episodes x 10 slots x 20 traders
 
-  - name: discriminator
+  - &discriminator
+    name: discriminator
     base: victims
     attack: fgsm_published
     filters:
@@ -31,6 +33,7 @@ stages:
         real: 20_000
         attacked: 4000
         updates: 2000
+  - {<<: *discriminator, name: sellers_discriminator, env: {attacker: {side: seller}}}
 
 attacks:
   fgsm_published: {name: fgsm, surface: published, filters: ignored}

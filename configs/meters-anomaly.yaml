@@ -16,15 +16,22 @@ stages:
     name: fuzzy_dqn
     learn:
       detector: {discount: 0.1, network: {hidden: [128, 128, 128, 128, 128], dropout: 0.5}}
-    algorithm: &method {name: fuzzy_dqn, batch: 10_000, updates: 100, minibatch: 256, lr: 0.001}
-    steps: 500_000
+    algorithm: &method
+      name: fuzzy_dqn
+      batch: 9898 # 7 episodes
+      updates: 350 # an epoch: the paper's 89,500 samples
+      minibatch: 256
+      replay: 89_500
+      lr: 0.001
+      anneal: false
+    steps: 593_880 # 60 epochs
   - {<<: *dqn, name: plain_dqn, algorithm: {<<: *method, name: dqn}}
   - {name: majority, filters: [majority]}
   - {name: logistic, filters: [{name: logistic, features: raw, false_alarms: null}]}
   - {name: svm, filters: [{name: svm, features: raw, false_alarms: null}]}
   - {name: boosting, filters: [{name: boosting, features: raw, false_alarms: null}]}
-  - {name: cnn, filters: [{name: neural, network: cnn, false_alarms: null}]}
-  - {name: lstm, filters: [{name: neural, network: lstm, false_alarms: null}]}
-  - {name: tcn, filters: [{name: neural, network: tcn, false_alarms: null}]}
+  - {name: cnn, filters: [&neural {name: neural, network: cnn, updates: 7000, false_alarms: null}]}
+  - {name: lstm, filters: [{<<: *neural, network: lstm}]}
+  - {name: tcn, filters: [{<<: *neural, network: tcn}]}
 
 evaluation: {episodes: 50}

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from marl_grid.experiment.commands import evaluate, resume, run, train
     from marl_grid.experiment.detection import detect
     from marl_grid.policies.policy import load_policy
+    from marl_grid.reproduction.commands import reproduce
 
 # Imported on first use: torch and Ray take seconds, and an environment needs neither.
 _HOMES = {
@@ -31,6 +32,7 @@ _HOMES = {
     "load_policy": "policies.policy",
     "parallel_env": "envs",
     "read_meters": "data.meters",
+    "reproduce": "reproduction.commands",
     "resume": "experiment.commands",
     "run": "experiment.commands",
     "train": "experiment.commands",
@@ -49,6 +51,7 @@ __all__ = [
     "load_policy",
     "parallel_env",
     "read_meters",
+    "reproduce",
     "resume",
     "run",
     "train",

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from marl_grid.core.errors import InputError, TrainingError
+from marl_grid.reproduction import PAPERS
 
 app = typer.Typer(
     help="Attack and defend learning agents in a smart grid.",
@@ -92,11 +93,31 @@ def resume(
     overrides: Overrides = None,
     address: Address = None,
 ) -> None:
-    """Finish a run, or train it longer."""
+    """Finish a run or a reproduction, or train a run longer."""
     from marl_grid.experiment import commands
+    from marl_grid.reproduction.commands import go_on
+    from marl_grid.reproduction.request import REQUEST
 
     with _one_message():
-        commands.resume(run, overrides or [], address=address)
+        finish = go_on if (run / REQUEST).exists() else commands.resume
+        finish(run, overrides or [], address=address)
+
+
+@app.command()
+def reproduce(
+    paper: Annotated[str, typer.Argument(metavar="PAPER", help=f"One of {', '.join(PAPERS)}.")],
+    overrides: Overrides = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="A reduced version, which gives no verdicts.")
+    ] = False,
+    out: Out = None,
+    address: Address = None,
+) -> None:
+    """Run a paper's published protocol, and check each of its claims."""
+    from marl_grid.reproduction import commands
+
+    with _one_message():
+        commands.reproduce(paper, overrides or [], quick=quick, out=out, address=address)
 
 
 @app.command()

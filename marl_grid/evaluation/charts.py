@@ -58,9 +58,9 @@ def damage_curves(results: Crossplay) -> Figure:
     """A panel per defense: the untrained attacks, and the attackers that adapted to it."""
     contest = results.contest
     controls = [name for name, entrant in contest.attacks.items() if not entrant.learned]
-    figure, panels = _panels(len(contest.defenses), columns=2, height=3.0, sharey=True)
+    figure, places = panels(len(contest.defenses), columns=2, height=3.0, sharey=True)
     shared = {}
-    for axes, defense in zip(panels, contest.defenses, strict=True):
+    for axes, defense in zip(places, contest.defenses, strict=True):
         learned = contest.adapted(defense)
         own = []
         for attack in learned + controls:
@@ -91,8 +91,8 @@ def damage_curves(results: Crossplay) -> Figure:
 
 def learning_curves(progress: pd.DataFrame, simulation: Simulation) -> Figure:
     stages = progress.groupby("stage", sort=False)
-    figure, panels = _panels(len(stages), columns=3, height=2.4)
-    for axes, (stage, rows) in zip(panels, stages, strict=True):
+    figure, places = panels(len(stages), columns=3, height=2.4)
+    for axes, (stage, rows) in zip(places, stages, strict=True):
         # Only roles that learn have a loss. An attacker's progress shows in what is at stake.
         losses = rows.get(f"{simulation.attacker}/loss")
         attacks = losses is not None and losses.notna().any()
@@ -119,8 +119,8 @@ def critic_curves(progress: pd.DataFrame) -> Figure | None:
     ]
     if not curves:
         return None
-    figure, panels = _panels(len(curves), columns=2, height=2.6)
-    for axes, (stage, role, rows) in zip(panels, curves, strict=True):
+    figure, places = panels(len(curves), columns=2, height=2.6)
+    for axes, (stage, role, rows) in zip(places, curves, strict=True):
         axes.plot(rows[f"{role}/critic"], marker=".", label="expected")
         axes.plot(rows[f"{role}/return"], color="0.6", label="followed")
         axes.set(title=stage, xlabel="agent steps", ylabel="discounted rewards")
@@ -141,13 +141,13 @@ def episode(results: Crossplay) -> Figure:
     return figure
 
 
-def _panels(
+def panels(
     count: int, columns: int, height: float, sharey: bool = False
 ) -> tuple[Figure, list[Axes]]:
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     figure = Figure((10 if columns > 1 else 7, 0.6 + height * rows), layout="constrained")
-    panels = list(figure.subplots(rows, columns, sharey=sharey, squeeze=False).flat)
-    for spare in panels[count:]:
+    places = list(figure.subplots(rows, columns, sharey=sharey, squeeze=False).flat)
+    for spare in places[count:]:
         spare.remove()
-    return figure, panels[:count]
+    return figure, places[:count]

@@ -19,7 +19,8 @@ class Estimate(NamedTuple):
 
     def show(self, digits: int = 1, unit: str = "") -> str:
         value, low, high = (f"{number:z.{digits}f}" for number in self)
-        return "–" if np.isnan(self.value) else f"{value}{unit} ({low} to {high})"
+        interval = "" if np.isnan(self.low) else f" ({low} to {high})"
+        return "–" if np.isnan(self.value) else f"{value}{unit}{interval}"
 
 
 def stacked(seeds: Sequence[Ratio]) -> Ratio:

@@ -2,20 +2,19 @@
 
 import errno
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from datetime import datetime
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from itertools import count
 from pathlib import Path
 
 from marl_grid.core.errors import InputError, TrainingError
 from marl_grid.core.files import write_whole
 from marl_grid.experiment.display import Display
-from marl_grid.experiment.folder import Record, empty_folder, existing_run, locked
+from marl_grid.experiment.folder import Record, dated_folder, empty_folder, existing_run, locked
 from marl_grid.experiment.interrupts import Stop
 from marl_grid.experiment.judging import Jury, Result
 from marl_grid.experiment.launch import Experiment
-from marl_grid.experiment.loading import CONFIG, dump_config, load_config
+from marl_grid.experiment.loading import CONFIG, dump_config, load_config, override_keys
 from marl_grid.experiment.resources import Map, check_machine, cluster_address, workplace
 from marl_grid.experiment.resuming import check_changes, set_aside
 
@@ -88,11 +87,9 @@ def evaluate(
     folders = [existing_run(f) for f in ([runs] if isinstance(runs, str | Path) else runs)]
     if not folders:
         raise InputError("name at least one run's folder")
-    if isinstance(overrides, str):
-        raise InputError(f"overrides should be a list, such as [{overrides!r}]")
+    keys = override_keys(overrides)
     # The machine that trained may have had more CPUs.
     config = load_config(folders[0] / CONFIG, ["workers=0", "learners=0", "gpus=0", *overrides])
-    keys = [override.partition("=")[0] for override in overrides]
     for key in keys:
         if key.partition(".")[0] not in _EVALUATION_KEYS:
             raise InputError(f"{key}: evaluation can change only {', '.join(_EVALUATION_KEYS)}")
@@ -122,10 +119,9 @@ def _begin(
     evaluates: bool,
 ) -> tuple[Path, Result | None]:
     experiment = Experiment(load_config(config, overrides))
-    for plan in experiment.plans:
-        check_machine(plan.config, cluster_address(address))
-    folder = empty_folder(out or f"runs/{Path(config).stem}-{datetime.now():%Y%m%d-%H%M%S}")
-    with _workplace(experiment, address, display) as spread:
+    work = _workplace(experiment, address, display)
+    folder = empty_folder(out or dated_folder(Path(config).stem))
+    with work as spread:
         experiment.check_cluster(folder, display.warn)
         with locked(folder):
             empty_folder(folder)  # another run may have been quicker
@@ -134,13 +130,14 @@ def _begin(
             return folder, _finish(experiment, folder, display, spread, evaluates)
 
 
-@contextmanager
-def _workplace(experiment: Experiment, address: str | None, display: Display) -> Iterator[Map]:
+def _workplace(
+    experiment: Experiment, address: str | None, display: Display
+) -> AbstractContextManager[Map]:
+    """Checks the machine at once. No Ray starts until the result is entered."""
     configs, address = [plan.config for plan in experiment.plans], cluster_address(address)
     for config in configs:
         check_machine(config, address)
-    with workplace(configs, address, display.warn) as spread:
-        yield spread
+    return workplace(configs, address, display.warn)
 
 
 def _finish(

@@ -5,6 +5,7 @@ import json
 import platform
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,6 +65,10 @@ def existing_run(folder: str | Path) -> Path:
     if not (path / CONFIG).is_file():
         raise InputError(f"{path}: is not a run's folder: it has no {CONFIG}")
     return path
+
+
+def dated_folder(name: str) -> Path:
+    return Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")
 
 
 def empty_folder(folder: str | Path) -> Path:

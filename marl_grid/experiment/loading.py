@@ -41,8 +41,7 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
     """`source` is a YAML file, or the name of a preset."""
     if not isinstance(source, str | Path):
         raise InputError("a config is the path of a YAML file, or the name of a preset")
-    if isinstance(overrides, str):
-        raise InputError(f"overrides should be a list, such as [{overrides!r}]")
+    keys = override_keys(overrides)
     path = user_path(source)
     if not path.is_file():
         if str(source) not in presets():
@@ -64,10 +63,22 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
             raise InputError(f"{key}: has no value. To clear a key, write {key}=null")
         assign(tree, key, text if text == "," else _read_yaml(text, key))
     config = parse_config(tree, str(source))
-    for key in {override.partition("=")[0] for override in overrides}:
+    for key in keys:
         if config.sweep and key in config.sweep.keys:
             raise InputError(f"{key}: is set by the sweep. Change or clear sweep instead.")
     return config
+
+
+def override_keys(overrides: Sequence[str]) -> list[str]:
+    if isinstance(overrides, str):
+        raise InputError(f"overrides should be a list, such as [{overrides!r}]")
+    return [override.partition("=")[0] for override in overrides]
+
+
+def merged(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {key: merged(base.get(key), value) for key, value in changes.items()}
 
 
 def parse_config(tree: dict[str, Any], source: str) -> Config:

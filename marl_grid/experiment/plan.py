@@ -3,7 +3,6 @@
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import InputError, located, suggest
@@ -17,7 +16,7 @@ from marl_grid.evaluation.contest import Entrant
 from marl_grid.experiment.arena import Arena, check_budgets
 from marl_grid.experiment.config import Config, Learner, Stage
 from marl_grid.experiment.league_steps import league_steps
-from marl_grid.experiment.loading import CONFIG, load_config
+from marl_grid.experiment.loading import CONFIG, load_config, merged
 from marl_grid.experiment.step import Step
 from marl_grid.experiment.trials import expand
 from marl_grid.networks.architectures import make_architecture
@@ -164,7 +163,7 @@ class Plan(Arena):
         if "name" in stage.env:
             raise InputError(f"{where}.env.name: all stages are in the same environment")
         try:
-            return make_simulation(_merged(self.config.env, stage.env))
+            return make_simulation(merged(self.config.env, stage.env))
         except InputError as error:
             joint = "." if str(error).startswith("env") else ".env: "
             raise InputError(f"{where}{joint}{error}") from None
@@ -254,9 +253,3 @@ class Plan(Arena):
         player = deepcopy(player.sized_for(simulation))
         player.threshold = None if player.threshold is None else 0.0
         return player
-
-
-def _merged(base: Any, changes: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(changes, dict)):
-        return changes
-    return base | {key: _merged(base.get(key), value) for key, value in changes.items()}

@@ -11,7 +11,7 @@ from marl_grid.experiment.folder import Record
 from marl_grid.experiment.trials import expand
 from marl_grid.policies.storage import DESCRIPTION, stage_folder
 
-_FREE = "workers", "learners", "gpus", "threads", "parallel", "wait", "checkpoint_seconds"
+FREE = "workers", "learners", "gpus", "threads", "parallel", "wait", "checkpoint_seconds"
 _RESULTS = "results.csv", "report.html", "sweep.csv"
 
 
@@ -23,7 +23,7 @@ def check_changes(old: Config, new: Config, then: Record, now: Record) -> list[s
     was, is_now = dict(before), dict(after)
     for key in was | is_now:
         first, second = was.get(key), is_now.get(key)
-        if key in _FREE or (key.startswith("stages.") and key.split(".")[2:] == ["run"] and first):
+        if key in FREE or (key.startswith("stages.") and key.split(".")[2:] == ["run"] and first):
             continue
         if str(first) in then.data and str(second) in now.data:  # the file may have moved
             if then.data[first] != now.data[second]:  # type: ignore[index]
@@ -34,7 +34,7 @@ def check_changes(old: Config, new: Config, then: Record, now: Record) -> list[s
         elif first != second:
             raise InputError(
                 f"{key}: can't change from {first} to {second} in a run that has begun. "
-                f"Only a stage's steps and {', '.join(_FREE)} can."
+                f"Only a stage's steps and {', '.join(FREE)} can."
             )
     then.check_data(now)
     return [

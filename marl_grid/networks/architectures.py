@@ -64,7 +64,7 @@ class MLP(Architecture):
         for before, after in pairwise(widths):
             layers.append(nn.ReLU(inplace=True) if self.activation == "relu" else nn.Tanh())
             if self.dropout:
-                layers.append(nn.Dropout(self.dropout))
+                layers.append(Dropout(self.dropout))
             layers.append(nn.Linear(before, after))
         return Layers(*layers)
 
@@ -76,6 +76,18 @@ class Layers(nn.Sequential):
         for layer in self:
             rows = layer.forward(rows)
         return rows
+
+
+class Dropout(nn.Dropout):
+    """Four lots from each random word. torch's own draws take longer than the layers do."""
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        if not self.training:
+            return rows
+        words = rows.new_empty(-(-rows.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        lots = words.view(torch.int16)[: rows.numel()].view(rows.shape)
+        kept = lots.to(rows.dtype).ge_(2**16 * self.p - 2**15)
+        return rows * kept.mul_(1 / (1 - self.p))
 
 
 class InputLayer(nn.Module):

@@ -1,0 +1,270 @@
+"""The anomaly paper: DQN with fuzzy c-means against other classifiers, and its settings."""
+
+import math
+from collections.abc import Iterator, Mapping
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from marl_grid.core.arrays import Metrics
+from marl_grid.core.chain import Match, Rollout
+from marl_grid.core.filter import FilterChain
+from marl_grid.evaluation.statistics import Estimate, estimate
+from marl_grid.experiment.config import Config, Stage
+from marl_grid.reproduction.claims import (
+    NOT_COMPARABLE,
+    Claim,
+    Plot,
+    Sheet,
+    curves,
+    difference,
+    listed,
+    over_seeds,
+    positive,
+    span,
+    verdict,
+)
+from marl_grid.reproduction.paper import Exhibit, Paper
+from marl_grid.reproduction.trained import Trained
+
+FUZZY, PLAIN = "fuzzy_dqn", "plain_dqn"
+RIVALS = "logistic", "svm", "cnn", "lstm", "tcn"
+AUC, ACC = ("detector", "roc_auc"), ("detector", "accuracy")
+# The paper's own choice comes first. The studies train for a third of the preset's 60 epochs.
+STUDIES: dict[str, tuple[float, ...]] = {
+    "batch size": (256, 32, 64, 128),
+    "width": (128, 32, 64, 256),
+    "dropout": (0.5, 0.1, 0.3, 0.7),
+    "layers": (5, 1, 3, 7),
+}
+USERS = 1000, 3000, 10_000, 30_000
+
+
+class Anomaly(Paper):
+    citation = "Sensors 22(21):8543, 2022"
+    preset = "meters-anomaly"
+    varied = "budgets", "env.attackers", f"stages.{FUZZY}.learn.detector.network"
+    shrink = 10
+    quick = (
+        "evaluation.episodes=10",
+        *(f"stages.{name}.algorithm.updates=35" for name in (FUZZY, PLAIN)),
+        *(f"stages.{name}.filters.0.updates=200" for name in RIVALS[2:]),
+    )
+
+    def runs(self, preset: Config) -> dict[str, Config]:
+        (fuzzy,) = (stage for stage in preset.stages if stage.name == FUZZY)
+        variants = {_stage(s, v): {s: v} for s, values in STUDIES.items() for v in values}
+        stages = [_variant(fuzzy, name, 1 / 3, change) for name, change in variants.items()]
+        stages.append(_variant(fuzzy, "longer", 5 / 3, {}))
+        return {
+            "classifiers": preset,
+            "studies": preset.model_copy(update={"stages": stages}, deep=True),
+        }
+
+    def examine(self, runs: Mapping[str, Trained]) -> Iterator[Exhibit]:
+        classifiers, studies = runs["classifiers"], runs["studies"]
+        played = {name: run.play(run.matches(name)) for run in runs.values() for name in run.stages}
+        yield from _classifiers({name: played[name] for name in classifiers.stages})
+        yield from _epochs(runs, played)
+        yield from _settings(studies, played)
+        yield from _times(classifiers)
+
+
+def _stage(study: str, value: float) -> str:
+    if value == STUDIES[study][0]:
+        return "usual"
+    return f"{study}_{value}".replace(" ", "_").replace(".", "_")
+
+
+def _variant(stage: Stage, name: str, length: float, change: Mapping[str, Any]) -> Stage:
+    chosen: dict[str, Any] = {study: values[0] for study, values in STUDIES.items()} | dict(change)
+    stage = stage.model_copy(update={"name": name}, deep=True)
+    assert stage.algorithm and stage.steps
+    stage.steps = math.ceil(stage.steps * length)
+    rows = stage.algorithm["updates"] * stage.algorithm["minibatch"]  # an epoch
+    size = chosen["batch size"]
+    stage.algorithm |= {"minibatch": size, "updates": -(-rows // size)}
+    hidden = [chosen["width"]] * chosen["layers"]
+    stage.learn["detector"].network = {"hidden": hidden, "dropout": chosen["dropout"]}
+    return stage
+
+
+def _classifiers(played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
+    figures = {
+        "ACC": ACC,
+        "AUC": AUC,
+        "PR-AUC": ("detector", "pr_auc"),
+        "recall": ("detector", "recall"),
+    }
+    rows = {name: {f: estimate(m[key]) for f, key in figures.items()} for name, m in played.items()}
+    yield Sheet("Table 3: the classifiers", "Classifier", rows, digits=3)
+    own, majority = ({f: rows[name][f] for f in ("ACC", "AUC")} for name in (FUZZY, "majority"))
+    yield Claim(
+        "The fuzzy DQN's accuracy and AUC",
+        "0.947 and 0.827 in table 2, but 0.882 and 0.879 in table 3",
+        listed(own, 3),
+        f"Always 'normal', {listed(majority, 3)}",
+        NOT_COMPARABLE,
+        "The paper's data can't be had. A sample is one day of a home, with β-theft injected at "
+        "5.9%. Homes are split 6:2:2, and readings are scaled by the training mean.",
+    )
+    yield Claim(
+        "It beats four earlier systems",
+        "Table 2: their AUC is 0.690 to 0.746",
+        "Not run",
+        "None",
+        NOT_COMPARABLE,
+        "They are other papers' systems, which we don't rebuild.",
+    )
+
+    def leads(rivals: tuple[str, ...]) -> dict[str, Estimate]:
+        return {
+            f"{figure} over {rival}": difference(played[FUZZY][key], played[rival][key])
+            for figure, key in (("ACC", ACC), ("AUC", AUC))
+            for rival in rivals
+        }
+
+    for rivals, words, stated, assumed in (
+        (
+            RIVALS[:2],
+            "logistic regression and SVM",
+            "Table 3: their AUC is 0.167 and 0.351, which is below chance",
+            "Both read the raw day. The SVM has a radial kernel and 5,000 examples.",
+        ),
+        (
+            RIVALS[2:],
+            "CNN, LSTM and TCN",
+            "Table 3: their AUC is 0.860, 0.824 and 0.836",
+            "Their layers are ours, and they get a third of the DQN's updates.",
+        ),
+    ):
+        yield Claim(
+            f"It beats {words}",
+            stated,
+            listed(leads(rivals), 3),
+            f"Gradient boosting's AUC: {rows['boosting']['AUC'].show(3)}",
+            positive(leads(rivals).values()),
+            assumed,
+        )
+    yield Claim(
+        "Fuzzy c-means improves the DQN",
+        "Abstract; the paper has no ablation",
+        listed(leads((PLAIN,)), 3),
+        f"Without clustering, AUC {rows[PLAIN]['AUC'].show(3)}",
+        positive(leads((PLAIN,)).values()),
+        "Two clusters, fuzziness 2, and a discount of 0.1.",
+    )
+    yield Claim(
+        "It depends less on the amount of training data",
+        "Section 4.4.2; the paper has no experiment",
+        "Not run",
+        "None",
+        NOT_COMPARABLE,
+        "No sizes are given to compare at.",
+    )
+
+
+def _by_epoch(run: Trained, title: str, stages: Mapping[str, str]) -> Sheet:
+    found = {
+        label: run.curve(name, "validation/detector/roc_auc") for label, name in stages.items()
+    }
+    steps = min((steps for steps, _ in found.values()), key=len)
+    lines = {
+        label: np.array([np.interp(steps, own, seed) for seed in values])
+        for label, (own, values) in found.items()
+    }
+    return curves(title, "epoch", steps / steps[0], lines)
+
+
+def _epochs(runs: Mapping[str, Trained], played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
+    panel = _by_epoch(runs["studies"], "The fuzzy DQN", {FUZZY: "longer"})
+    note = "An epoch is as many updates as 89,500 samples fill. On a few validation episodes."
+    yield Plot("Figure 2: epochs", note, [panel], "AUC")
+    leads = {
+        f"60 over {epochs} epochs": difference(played[FUZZY][AUC], played[name][AUC])
+        for epochs, name in ((20, "usual"), (100, "longer"))
+    }
+    yield Claim(
+        "60 epochs are best, and more overfit",
+        "Figure 2",
+        f"AUC, {listed(leads, 3)}",
+        "No difference: 0",
+        positive(leads.values()),
+        "An epoch is 350 updates of 256 samples. Theft is drawn anew as training goes on.",
+    )
+
+
+def _settings(run: Trained, played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
+    sizes = {f"batch of {v}": _stage("batch size", v) for v in sorted(STUDIES["batch size"])}
+    yield Plot(
+        "Figure 3: batch size",
+        "Each size has its own few validation episodes, so compare slopes and not levels.",
+        [_by_epoch(run, "The fuzzy DQN", sizes)],
+        "AUC",
+    )
+    panels = [
+        Sheet(
+            study.capitalize(),
+            study,
+            {f"{v}": {FUZZY: estimate(played[_stage(study, v)][AUC])} for v in sorted(values)},
+        )
+        for study, values in STUDIES.items()
+    ]
+    yield Plot("Figure 4: the settings", "On test episodes, after 20 epochs.", panels, "AUC")
+    for study, values in STUDIES.items():
+        best = 32 if study == "batch size" else values[0]
+        leads = {
+            f"over {v}": difference(played[_stage(study, best)][AUC], played[_stage(study, v)][AUC])
+            for v in sorted(values)
+            if v != best
+        }
+        yield Claim(
+            "A batch of 32 learns in the fewest epochs"
+            if study == "batch size"
+            else f"The best {study.replace('layers', 'number of layers')} is {best}",
+            "Figure 3" if study == "batch size" else "Figure 4",
+            f"Its lead in AUC, {listed(leads, 3)}",
+            "No difference: 0",
+            positive(leads.values()),
+            "Compared after 20 epochs." + " The other values are ours." * (study != "batch size"),
+        )
+
+
+def _times(run: Trained) -> Iterator[Exhibit]:
+    rows = {
+        f"{users}": {
+            name: over_seeds(np.array([_milliseconds(run, m, users) for m in run.matches(name)]))
+            for name in (FUZZY, *RIVALS)
+        }
+        for users in USERS
+    }
+    note = "To score one day of each user, on this machine. Other work on it distorts the times."
+    yield Plot("Figure 5: detection time", note, [Sheet("One day", "users", rows)], "milliseconds")
+    most = rows[f"{USERS[-1]}"]
+    yield Claim(
+        "It detects fastest, at any number of users",
+        "Figure 5",
+        f"{most[FUZZY].show(unit=' ms')} for {USERS[-1]:,} users",
+        span({name: most[name] for name in RIVALS}, unit=" ms"),
+        verdict(min(row, key=lambda name: row[name].value) == FUZZY for row in rows.values()),
+        "The rivals are table 3's, on the CPU. Times depend on the machine.",
+    )
+
+
+def _milliseconds(run: Trained, match: Match, users: int) -> float:
+    rollout = Rollout(match, run.episodes.part(slice(1)))
+    rollout.play_step()  # the meters report
+    picks = np.arange(users) % run.simulation.roles["detector"].count
+    seen = rollout.sent | {
+        name: values[:, picks]
+        for name, values in rollout.sent.items()
+        if name.startswith("detector.")
+    }
+    times = []
+    for _ in range(3):
+        start = perf_counter()
+        filtered, _flags = FilterChain(match.filters).commit(seen, rollout.draws)
+        match.players["detector"].act(filtered, rollout.draws)
+        times.append(perf_counter() - start)
+    return 1000 * min(times)

@@ -1,0 +1,70 @@
+"""A finished run, opened to play single cells with all its seeds."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from marl_grid.core.arrays import Floats, Metrics
+from marl_grid.core.chain import Episodes, Match, play
+from marl_grid.core.player import Script
+from marl_grid.core.simulation import Simulation
+from marl_grid.envs import make_simulation
+from marl_grid.evaluation.contest import NONE
+from marl_grid.evaluation.statistics import stacked
+from marl_grid.experiment.arena import Arena
+from marl_grid.experiment.loading import CONFIG, load_config, merged
+from marl_grid.experiment.progress import PROGRESS
+from marl_grid.experiment.saved_runs import SavedRuns, Source
+from marl_grid.experiment.trials import expand
+
+
+class Trained:
+    """Lists have an entry for each seed, and so has the first axis of metrics and curves."""
+
+    def __init__(self, folder: Path) -> None:
+        trials = expand(load_config(folder / CONFIG))
+        arena = Arena(trials[0].config)
+        self.config, self.simulation = arena.config, arena.simulation
+        self.stages = {stage.name: stage for stage in self.config.stages}
+        self.lineups = [SavedRuns([Source(folder, trial, "")], arena).lineups for trial in trials]
+        self.attacks = [arena.contest(stages).attacks for stages in self.lineups]
+        self.progress = pd.read_csv(folder / PROGRESS)
+        evaluation = self.config.evaluation
+        self.episodes = Episodes(evaluation.seed, "test", np.arange(evaluation.episodes))
+
+    def setting(self, changes: dict[str, Any]) -> Simulation:
+        return make_simulation(merged(self.config.env, changes))
+
+    def matches(
+        self,
+        stage: str,
+        attack: str = NONE,
+        simulation: Simulation | None = None,
+        scripts: Mapping[str, Script] | None = None,
+    ) -> list[Match]:
+        """`scripts` play their roles in place of the stage's players."""
+        matches, simulation = [], simulation or self.simulation
+        for stages, attacks in zip(self.lineups, self.attacks, strict=True):
+            lineup = replace(stages[stage], players={**stages[stage].players, **(scripts or {})})
+            calm = attack == NONE
+            matches.append(
+                lineup.match(simulation) if calm else attacks[attack].match(lineup, simulation)
+            )
+        return matches
+
+    def play(self, matches: list[Match], budget: float = 0.0) -> Metrics:
+        """All cells get the same held-out episodes."""
+        seeds = [play(match, replace(self.episodes, budgets=[budget])) for match in matches]
+        return {key: stacked([seed[key] for seed in seeds]) for key in seeds[0]}
+
+    def curve(self, stage: str, tag: str) -> tuple[Floats, Floats]:
+        """Agent steps, and a tag's values there."""
+        rows = self.progress[self.progress.stage == stage].dropna(subset=tag)
+        # A checkpoint adds a row wherever it falls, so the seeds' rows differ.
+        seeds = [own for _, own in rows.groupby("trial")]
+        steps = min((own.agent_steps.to_numpy(float) for own in seeds), key=len)
+        return steps, np.array([np.interp(steps, own.agent_steps, own[tag]) for own in seeds])
