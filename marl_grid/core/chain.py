@@ -5,7 +5,6 @@ Training, evaluation and the PettingZoo view all step through a `Rollout`.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -130,9 +129,11 @@ class Rollout:
         player, filters = self.match.players[role], self._filters
         if self.match.substitute:
             player, filters = self.match.substitute, FilterChain([])
+        return Target(self.simulation, player, filters, self._attack_memory, self._rehearsal)
+
+    def _rehearsal(self) -> "Rollout":
         calm = Episodes(0, "train", np.arange(_REHEARSED), [self.simulation.budgets[-1]])
-        rehearsal = partial(Rollout, replace(self.match, perturbation=None), calm)
-        return Target(self.simulation, player, filters, self._attack_memory, rehearsal)
+        return Rollout(replace(self.match, perturbation=None), calm)
 
     def finish(self) -> Metrics:
         """Play to the end, and return the figures of each episode."""

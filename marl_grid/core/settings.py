@@ -32,6 +32,12 @@ def user_path(path: str | Path) -> Path:
 
 # Absolute, so that a run's config finds the file from any folder.
 File = Annotated[Path, AfterValidator(lambda path: user_path(path).absolute())]
+T = TypeVar("T")
+# A list, which may be written as its only item.
+Several = Annotated[
+    list[T],
+    BeforeValidator(lambda given: [given] if isinstance(given, str | Path) else given or []),
+]
 
 
 class Settings(BaseModel):
@@ -67,7 +73,6 @@ class Component(Settings):
 
 S = TypeVar("S", bound=Settings)
 C = TypeVar("C", bound=Component)
-T = TypeVar("T")
 _imported: set[str] = set()
 
 

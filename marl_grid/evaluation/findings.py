@@ -1,23 +1,14 @@
-"""An evaluation in words and in small tables, for the terminal and the report alike."""
-
-from math import isnan
-from typing import NamedTuple
+"""An evaluation in words, for the terminal and the report alike."""
 
 import pandas as pd
 
-from marl_grid.core.arrays import CURVE
 from marl_grid.evaluation.contest import NONE, WORST
 from marl_grid.evaluation.crossplay import Cell, Crossplay
 from marl_grid.evaluation.doubts import VISIBLE, doubts
-from marl_grid.evaluation.statistics import Estimate, mean, percent
+from marl_grid.evaluation.standings import by_sign, cost_words, payer, ranking, shortfall
+from marl_grid.evaluation.statistics import percent
 
 UNTESTED = "no attacker has adapted, so the figures are no evidence that a defense holds"
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
 
 
 def findings(results: Crossplay, progress: pd.DataFrame) -> list[str]:
@@ -38,134 +29,18 @@ def _seeds(results: Crossplay) -> str:
     return f"Figures are interquartile means of {count} training seeds, which the intervals cover."
 
 
-def ranking(results: Crossplay) -> list[str]:
-    """By what is left of the stake in the worst case, so that a defense's own cost counts too.
-    Defenses that no attacker has adapted to come last."""
-
-    def place(defense: str) -> tuple[bool, float]:
-        left = results.utility.get(Cell(WORST, results.budgets[-1], defense), results.calm(defense))
-        return not results.contest.adapted(defense), -mean(left).value
-
-    return sorted(results.contest.defenses, key=place)
-
-
-def _payer(results: Crossplay) -> str:
-    """Whose utility a defense's cost is measured in."""
-    role, metric = results.simulation.stake.metric
-    return role if metric == "utility" else results.simulation.victim
-
-
-def _cost_words(results: Crossplay) -> str:
-    stake = results.simulation.stake
-    return stake.words if stake.metric[1] == "utility" else f"the {_payer(results)}'s utility"
-
-
-def _behind(results: Crossplay, defense: str, best: str) -> Estimate | None:
-    first, second = (Cell(WORST, results.budgets[-1], name) for name in (best, defense))
-    if defense == best or not {first, second} <= results.utility.keys():
-        return None
-    return percent(results.utility[first] - results.utility[second], results.calm(best))
-
-
 def _ranked(results: Crossplay) -> list[str]:
     order = [name for name in ranking(results) if results.contest.adapted(name)]
     if len(order) < 2:
         return []
     damage = {name: results.damage(Cell(WORST, results.budgets[-1], name)) for name in order}
     listed = ", ".join(f"{name} {damage[name].value:.1f}%" for name in order)
-    level = [name for name in order if (gap := _behind(results, name, order[0])) and gap.low <= 0]
+    level = [name for name in order if (gap := shortfall(results, name, order[0])) and gap.low <= 0]
     close = f"Within noise of {order[0]}: {', '.join(level)}." if level else ""
     return [
         f"Ranked by their worst case, best first, with its damage: {listed}. "
         + (close or f"The lead of {order[0]} is beyond noise.")
     ]
-
-
-def defense_table(results: Crossplay) -> Table:
-    contest, victim, budget = results.contest, results.simulation.victim, results.budgets[-1]
-    rows, order = [], ranking(results)
-    for defense in order:
-        calm, worst = results.figures[Cell(NONE, 0.0, defense)], results.worst_attack.get(defense)
-        gap = _behind(results, defense, order[0])
-        rows.append(
-            [
-                defense,
-                worst or "–",
-                results.damage(Cell(WORST, budget, defense)).show() if worst else "–",
-                _sign(gap, f"{gap.value:.1f}", f"{gap.value:.1f}", "within noise") if gap else "–",
-                _show(calm.get((_payer(results), "defense_cost_percent"))),
-                _show(calm.get((victim, "false_alarms")), scale=100),
-                "yes" if contest.adapted(defense) else "NO",
-            ]
-        )
-    header = ["Defense", "Worst attack", "Damage %", "Behind best", "Cost %", "False alarms %"]
-    title = (
-        f"Defenses by their worst case: damage to {results.simulation.stake.words} at budget "
-        f"{budget:g}, and the cost to {_cost_words(results)} when nobody attacks"
-    )
-    return Table(title, [*header, "Adapted to"], rows)
-
-
-def calm_table(results: Crossplay) -> Table:
-    cells = {cell.defense: found for cell, found in results.figures.items() if cell.attack == NONE}
-    keys = dict.fromkeys(key for found in cells.values() for key in found)
-    rows = [
-        [" ".join(key), *(_show(found.get(key), digits=2) for found in cells.values())]
-        for key in keys
-        if not key[1].startswith("defense_cost") and "_percent_of_" not in key[1]
-        if key[0] != CURVE and any(key in f and not isnan(f[key].value) for f in cells.values())
-    ]
-    return Table("When nobody attacks", ["Per episode", *cells], rows)
-
-
-def comparison_tables(results: Crossplay) -> list[Table]:
-    """All defenses side by side: left alone, and under the first attack that needs no training."""
-    contest, budget = results.contest, results.budgets[-1]
-    if not results.simulation.columns:
-        return []
-    calm = {name: Cell(NONE, 0.0, name) for name in contest.defenses | contest.baselines}
-    tables = [_figures_table(results, "Compared when nobody attacks", "Defense", calm)]
-    for attack in [name for name, entrant in contest.attacks.items() if not entrant.learned][:1]:
-        cells = {name: Cell(attack, budget, name) for name in contest.defenses}
-        title = f"Compared under {attack}, at budget {budget:g}"
-        tables.append(_figures_table(results, title, "Defense", cells))
-    return [table for table in tables if len(table.header) > 2]
-
-
-def attack_table(results: Crossplay, defense: str) -> Table:
-    budget, adapted = results.budgets[-1], results.contest.adapted(defense)
-    cells = {
-        cell.attack + " (adapted)" * (cell.attack in adapted): cell
-        for cell in results.figures
-        if cell.defense == defense and (cell.budget == budget or cell.attack == NONE)
-        if cell.attack != WORST
-    }
-    return _figures_table(results, f"Defense {defense}, at budget {budget:g}", "Attack", cells)
-
-
-def _figures_table(results: Crossplay, title: str, label: str, cells: dict[str, Cell]) -> Table:
-    simulation = results.simulation
-    found = {name: results.figures[cell] for name, cell in cells.items() if cell in results.figures}
-    usual = [(str(simulation.attacker), "utility"), *((r, "recall") for r in simulation.defenders)]
-    damages = [(role, "damage_percent") for role in simulation.defenders]
-    keys = [
-        key
-        for key in (*damages, *(simulation.columns or usual))
-        if any(key in figures and not isnan(figures[key].value) for figures in found.values())
-    ]
-    rows = [[name, *(_brief(figures.get(key)) for key in keys)] for name, figures in found.items()]
-    return Table(title, [label, *(" ".join(key).replace("_", " ") for key in keys)], rows)
-
-
-def _brief(figure: Estimate | None) -> str:
-    if figure is None or isnan(figure.value):
-        return "–"
-    digits = 3 if abs(figure.value) <= 1 else 1
-    return f"{figure.value:z.{digits}f} ± {figure.high - figure.value:.{digits}f}"
-
-
-def _show(figure: Estimate | None, digits: int = 1, scale: float = 1) -> str:
-    return Estimate(*(scale * number for number in figure)).show(digits) if figure else "–"
 
 
 def _against_scripts(results: Crossplay) -> list[str]:
@@ -202,7 +77,7 @@ def _harm(results: Crossplay, defense: str) -> list[str]:
         )
         if control := results.best_control(cell):
             lead = results.figures[cell][victim, "lead_percent"]
-            verdict = _sign(lead, "more harmful than", "less harmful than", "within noise of")
+            verdict = by_sign(lead, "more harmful than", "less harmful than", "within noise of")
             verdict = "level with" if abs(lead.value) < VISIBLE else verdict
             text += (
                 f" It is {verdict} the best untrained attack with the same means, "
@@ -238,14 +113,14 @@ def _verdict(results: Crossplay, defense: str) -> str:
         )
         if undefended:
             gain = percent(results.utility[worst] - results.utility[undefended], results.calm(NONE))
-            verdict = _sign(gain, "better than", "worse than", "within noise of")
+            verdict = by_sign(gain, "better than", "worse than", "within noise of")
             text += f", which is {verdict} no defense: {gain.show(unit=' points')} saved"
             text += f" against {undefended.attack}'s {results.damage(undefended).value:.1f}%"
         parts.append(f"{text}.")
     if backfired := _backfires(results, defense):
         parts.append(backfired)
-    if cost := calm.get((_payer(results), "defense_cost_percent")):
-        parts.append(f"Unattacked, it costs {cost.show(unit='%')} of {_cost_words(results)}.")
+    if cost := calm.get((payer(results), "defense_cost_percent")):
+        parts.append(f"Unattacked, it costs {cost.show(unit='%')} of {cost_words(results)}.")
     if alarms := calm.get((victim, "false_alarms")):
         parts.append(f"It flags {alarms.value:.1%} of honest observations.")
     return f"{defense}: {' '.join(parts)}"
@@ -264,7 +139,3 @@ def _backfires(results: Crossplay, defense: str) -> str | None:
         return None
     attack, more, less = gains[max(gains)]
     return f"It makes {attack} more harmful: {more:.1f}%, against {less:.1f}% undefended."
-
-
-def _sign(figure: Estimate, above: str, below: str, unclear: str) -> str:
-    return above if figure.low > 0 else below if figure.high < 0 else unclear

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linprog
 
 from marl_grid.core.arrays import Floats
 
@@ -16,6 +15,8 @@ class Equilibrium(NamedTuple):
 
 def solve_zero_sum(payoffs: Floats) -> Equilibrium:
     """One linear program gives the rows' mixture, and its duals the columns'."""
+    from scipy.optimize import linprog  # slow to import, and only a league needs it
+
     rows, columns = payoffs.shape
     scaled = (payoffs - payoffs.min()) / (np.ptp(payoffs) or 1)  # the solver's tolerances are fixed
     solution = linprog(

@@ -5,9 +5,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from marl_grid.evaluation import findings
 from marl_grid.evaluation.crossplay import Crossplay
+from marl_grid.evaluation.findings import findings
 from marl_grid.evaluation.pages import drawing, embed, write_page
+from marl_grid.evaluation.tables import (
+    Table,
+    attack_table,
+    calm_table,
+    comparison_tables,
+    defense_table,
+)
 
 
 def write_report(
@@ -16,7 +23,7 @@ def write_report(
     title: str,
     progress: pd.DataFrame,
     notes: Sequence[str],
-    tables: Sequence[findings.Table],
+    tables: Sequence[Table],
     chart_format: str | None,
 ) -> None:
     contest, simulation = results.contest, results.simulation
@@ -46,12 +53,12 @@ def write_report(
         simulation=simulation,
         episodes=len(results.episodes.numbers),
         budget=f"{results.budgets[-1]:g}",
-        findings=findings.findings(results, progress),
+        findings=findings(results, progress),
         notes=notes,
-        defenses=findings.defense_table(results),
-        calm=findings.calm_table(results),
-        attacks=[findings.attack_table(results, name) for name in contest.defenses if attacked],
-        comparisons=[*tables, *findings.comparison_tables(results)],
+        defenses=defense_table(results),
+        calm=calm_table(results),
+        attacks=[attack_table(results, name) for name in contest.defenses if attacked],
+        comparisons=[*tables, *comparison_tables(results)],
         pictures=pictures,
         charts=own,
     )

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from marl_grid.core.settings import File, Settings, Spec
+from marl_grid.core.settings import File, Settings, Several, Spec
 
 
 def _plain_name(name: str) -> str:
@@ -33,10 +33,6 @@ Budgets = Annotated[
 ]
 
 
-def _listed(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given or []
-
-
 class Learner(Settings):
     discount: float = Field(0.99, ge=0, le=1)  # per decision
     network: Spec = {"name": "mlp"}
@@ -49,10 +45,8 @@ class Learner(Settings):
 
 class LeagueSettings(Settings):
     rounds: int = Field(3, ge=1, le=100)
-    defenders: Annotated[list[str], BeforeValidator(_listed)] = Field(
-        min_length=1
-    )  # earlier stages
-    attackers: Annotated[list[str], BeforeValidator(_listed)] = []  # as in a stage's `attack`
+    defenders: Several[str] = Field(min_length=1)  # earlier stages
+    attackers: Several[str] = []  # as in a stage's `attack`
     # The keys of the stages that train a new one in each round.
     attacker: dict[str, Any]
     defender: dict[str, Any] | None = None
@@ -71,7 +65,7 @@ class Stage(Settings):
     players: dict[str, Spec] = {}  # defending role -> an earlier stage, or a script
     filters: list[Spec] = Field([], max_length=32)  # fitted here, after those that are inherited
     # Names from `attacks`, or earlier stages that trained the attacker. They take turns.
-    attack: Annotated[list[str], BeforeValidator(_listed)] = Field([], max_length=100)
+    attack: Several[str] = Field([], max_length=100)
     env: dict[str, Any] = {}  # settings that differ while this stage fits and trains
     budgets: Budgets | None = None  # likewise
     substitute: bool = False  # its defenders are the attacker's model of the real ones

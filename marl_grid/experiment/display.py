@@ -14,7 +14,7 @@ from rich.progress import (
 )
 from rich.table import Table as RichTable
 
-from marl_grid.evaluation.findings import Table
+from marl_grid.evaluation.tables import Table
 
 
 class Display:

@@ -10,8 +10,10 @@ from marl_grid.core.errors import InputError
 from marl_grid.core.files import write_whole
 from marl_grid.core.settings import Settings
 from marl_grid.evaluation.crossplay import Crossplay
-from marl_grid.evaluation.findings import Table, defense_table, findings
+from marl_grid.evaluation.findings import findings
+from marl_grid.evaluation.pages import REPORT
 from marl_grid.evaluation.report import write_report
+from marl_grid.evaluation.tables import Table, defense_table
 from marl_grid.experiment.arena import Arena
 from marl_grid.experiment.config import Config
 from marl_grid.experiment.display import Display
@@ -23,7 +25,7 @@ from marl_grid.experiment.saved_runs import SavedRuns, Source
 from marl_grid.experiment.sweeps import SWEEP, rank, sweep_table
 from marl_grid.experiment.trials import Trial, by_setting, expand
 from marl_grid.networks.architectures import torch_threads
-from marl_grid.policies.storage import DESCRIPTION, stage_folder
+from marl_grid.policies.storage import is_saved, stage_folder
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class Jury:
         )
         for part in (*extra, defense_table(shown)):
             display.table(part)
-        display.say(f"Report: {out / 'report.html'}")
+        display.say(f"Report: {out / REPORT}")
         return Result(out, table, found)
 
     def _finished(self, folder: Path) -> list[Trial]:
@@ -117,9 +119,7 @@ class Jury:
             trial
             for trial in trials
             if all(
-                (
-                    stage_folder(folder, stage.saved_as[-1], trial=trial.number) / DESCRIPTION
-                ).exists()
+                is_saved(stage_folder(folder, stage.saved_as[-1], trial=trial.number))
                 for stage in trial.config.stages
             )
         ]

@@ -21,7 +21,7 @@ from marl_grid.experiment.stages import Stages, Watcher
 from marl_grid.experiment.sweeps import goal
 from marl_grid.experiment.trials import expand
 from marl_grid.networks.architectures import torch_threads
-from marl_grid.policies.storage import DESCRIPTION, stage_folder
+from marl_grid.policies.storage import is_saved, stage_folder
 
 
 class Experiment:
@@ -60,10 +60,7 @@ class Experiment:
         return [
             number
             for number, plan in enumerate(self.plans)
-            if not all(
-                (stage_folder(out, name, trial=number) / DESCRIPTION).exists()
-                for name in plan.steps
-            )
+            if not all(is_saved(stage_folder(out, name, trial=number)) for name in plan.steps)
         ]
 
     def check_cluster(self, out: Path, warn: Callable[[str], None]) -> None:

@@ -13,9 +13,9 @@ from marl_grid.core.chain import Episodes, play
 from marl_grid.core.files import write_whole
 from marl_grid.core.simulation import Simulation
 from marl_grid.evaluation.contest import Entrant
-from marl_grid.evaluation.findings import Table
 from marl_grid.evaluation.games import solve_zero_sum
 from marl_grid.evaluation.statistics import Estimate, percent
+from marl_grid.evaluation.tables import Table
 from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.mixture import Mixture
 

@@ -23,7 +23,7 @@ from marl_grid.networks.architectures import make_architecture
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies import catalog
 from marl_grid.policies.lineup import Lineup, Seat
-from marl_grid.policies.storage import DESCRIPTION, hosted, load_lineup, load_stage
+from marl_grid.policies.storage import hosted, is_saved, load_lineup, load_stage
 from marl_grid.training import ALGORITHMS
 from marl_grid.training.methods import Method
 
@@ -55,7 +55,7 @@ class Plan(Arena):
     def _borrow(self, stage: Stage, where: str) -> Step:
         assert stage.run
         with located(f"{where}.run"):
-            if self.saved and (self.saved / stage.name / DESCRIPTION).exists():
+            if self.saved and is_saved(self.saved / stage.name):
                 lineup = load_lineup(self.saved / stage.name)  # the other run may be gone
             else:
                 lineup = load_stage(stage.run, stage.run_stage or stage.name, self._twin(stage))

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from marl_grid.core.errors import InputError
+from marl_grid.evaluation.pages import REPORT
 from marl_grid.experiment.config import Config, Stage
 from marl_grid.experiment.folder import Record
 from marl_grid.experiment.trials import expand
-from marl_grid.policies.storage import DESCRIPTION, stage_folder
+from marl_grid.policies.storage import is_saved, stage_folder
 
 FREE = "workers", "learners", "gpus", "threads", "parallel", "wait", "checkpoint_seconds"
-_RESULTS = "results.csv", "report.html", "sweep.csv"
+_RESULTS = "results.csv", REPORT, "sweep.csv"
 
 
 def check_changes(old: Config, new: Config, then: Record, now: Record) -> list[str]:
@@ -59,7 +60,7 @@ def set_aside(folder: Path, old: Config, new: Config) -> Path | None:
                     for name in stage.saved_as
                     for kind in kinds
                 ]
-    if not any((path / DESCRIPTION).exists() for path in moves):
+    if not any(map(is_saved, moves)):
         return None
     aside = next(path for n in count(1) if not (path := folder / "superseded" / str(n)).exists())
     # The last stages first, so that a crash leaves none without what it was built on.

@@ -19,7 +19,7 @@ from marl_grid.experiment.progress import ProgressLog
 from marl_grid.experiment.step import Step
 from marl_grid.networks.architectures import load_weights, weights_of
 from marl_grid.networks.player import NetworkPlayer
-from marl_grid.policies.storage import DESCRIPTION, load_lineup, save_lineup, stage_folder
+from marl_grid.policies.storage import is_saved, load_lineup, save_lineup, stage_folder
 from marl_grid.training.job import Job
 
 VALIDATIONS = 10  # in a stage, after the first
@@ -48,7 +48,7 @@ class Stages:
             folder = stage_folder(self.out, name, trial=self.trial)
             if step.settle:
                 step.settle()
-            if (folder / DESCRIPTION).exists():
+            if is_saved(folder):
                 step.fill(load_lineup(folder))
                 continue
             self.watcher.begin(name)

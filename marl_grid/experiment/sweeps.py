@@ -11,8 +11,8 @@ import pandas as pd
 from marl_grid.core.arrays import Key, Ratio
 from marl_grid.core.chain import Episodes, Match, play
 from marl_grid.core.errors import InputError, suggest
-from marl_grid.evaluation.findings import Table
 from marl_grid.evaluation.statistics import Estimate, estimate, improvement, stacked
+from marl_grid.evaluation.tables import Table
 from marl_grid.experiment.arena import Arena
 from marl_grid.experiment.config import Sweep
 from marl_grid.experiment.resources import Map

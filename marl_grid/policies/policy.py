@@ -14,7 +14,7 @@ from marl_grid.core.view import SimulationEnv
 from marl_grid.networks.architectures import margins
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.lineup import Lineup
-from marl_grid.policies.storage import DESCRIPTION, hosted, load_lineup, load_stage, saved_stages
+from marl_grid.policies.storage import hosted, is_saved, load_lineup, load_stage, saved_stages
 
 
 class Policy:
@@ -83,7 +83,7 @@ def load_policy(
     the role behind that defense.
     """
     folder = user_path(run)
-    if (folder / DESCRIPTION).exists():
+    if is_saved(folder):
         lineup = load_lineup(folder)
     elif stage is not None:
         lineup = load_stage(folder, stage, trial)

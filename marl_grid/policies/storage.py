@@ -32,6 +32,10 @@ def stage_folder(run: Path, stage: str, kind: str = "policies", trial: int = 0) 
     return run / kind / str(trial) / stage
 
 
+def is_saved(folder: Path) -> bool:
+    return (folder / DESCRIPTION).exists()
+
+
 def save_lineup(lineup: Lineup, folder: Path) -> None:
     """Each file is replaced at once, and the description last: where it exists, so do weights."""
     description, arrays = _pack(lineup)

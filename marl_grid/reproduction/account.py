@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from marl_grid.core.files import write_whole
-from marl_grid.evaluation.findings import Table
 from marl_grid.evaluation.pages import REPORT, drawing, embed, write_page
 from marl_grid.evaluation.statistics import Estimate
+from marl_grid.evaluation.tables import Table
 from marl_grid.experiment.display import Display
 from marl_grid.networks.architectures import torch_threads
 from marl_grid.reproduction.claims import Claim, Plot, Sheet

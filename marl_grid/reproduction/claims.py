@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from marl_grid.core.arrays import Floats, Ratio
-from marl_grid.evaluation.findings import Table
 from marl_grid.evaluation.statistics import Estimate, estimate, mean
+from marl_grid.evaluation.tables import Table
 
 REPRODUCED, NOT_REPRODUCED, NOT_COMPARABLE = "reproduced", "not reproduced", "not comparable"
 

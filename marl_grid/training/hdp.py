@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from marl_grid.core.arrays import Arrays
+from marl_grid.networks.optimizers import Descent
 from marl_grid.training.learner import ArrayLearner, ArrayModule, Batch
 from marl_grid.training.methods import HDP
-from marl_grid.training.optimizers import Descent
 from marl_grid.training.transitions import Transitions
 
 

@@ -14,10 +14,10 @@ from torch import Tensor
 from marl_grid.core.arrays import Arrays, group, prefixed
 from marl_grid.core.draws import derive
 from marl_grid.networks.architectures import load_weights, torch_seed, weights_of
+from marl_grid.networks.optimizers import Adam, Descent
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.training.job import Job
 from marl_grid.training.methods import BatchBuilder
-from marl_grid.training.optimizers import Adam, Descent
 from marl_grid.training.robustness import robustness_loss
 from marl_grid.training.transitions import Transitions
 

@@ -4,15 +4,15 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from marl_grid.core.errors import InputError
-from marl_grid.core.settings import File, Settings, parse
+from marl_grid.core.settings import File, Settings, Several, parse
 from marl_grid.data.options import DecimalMark
 from marl_grid.envs.market.settings import MarketSettings
-from marl_grid.envs.meters.settings import MeterSettings, as_files
+from marl_grid.envs.meters.settings import MeterSettings
 from marl_grid.envs.spectrum.settings import SpectrumSettings
 
 S = TypeVar("S", bound=Settings)
@@ -41,7 +41,7 @@ class GridSettings(Settings):
     days: int = Field(5, ge=1, le=730)
     slots: int = Field(12, ge=1, le=288)  # auctions a day
     stages: int = Field(10, ge=1, le=1000)  # of the radio, in a slot
-    readings: Annotated[list[File], BeforeValidator(as_files)] = []
+    readings: Several[File] = []
     charging: File | None = None
 
     lines: File | None = None

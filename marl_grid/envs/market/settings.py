@@ -7,14 +7,10 @@ from pydantic import Field, model_validator
 from marl_grid.core.settings import File, Settings
 from marl_grid.envs.market.clearing import Mechanism
 
-Side = Literal["buyer", "seller"]
-
 
 class AttackerSettings(Settings):
     side: Literal["buyer", "seller", "none"] = "buyer"
-    count: int = Field(
-        1, ge=1, le=100
-    )  # colluding traders, who split the budget and share a reward
+    count: int = Field(1, ge=1, le=100)  # who collude: they split the budget and share a reward
     # Whose loss it is rewarded for, or its own profit. By default, the loss of its own side.
     aim: Literal["buyer", "seller", "profit"] | None = None
     lie: float = Field(1.0, ge=0, le=100)  # kWh it may misstate in a slot, per unit of budget

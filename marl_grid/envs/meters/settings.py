@@ -1,25 +1,20 @@
 """The meter fleet's settings. docs/meters.md explains them."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from marl_grid.core.settings import File, Settings
+from marl_grid.core.settings import File, Settings, Several
 from marl_grid.data.options import ReadOptions
 from marl_grid.data.synthetic import SyntheticHomes
 
 MAX_METER_DAYS = 20_000_000  # in one episode, history included
 
 
-def as_files(given: Any) -> Any:
-    return [given] if isinstance(given, str | Path) else given or []
-
-
 class Source(Settings):
     """Where the households come from, and how they are split."""
 
-    readings: Annotated[list[File], BeforeValidator(as_files)] = []
+    readings: Several[File] = []
     format: ReadOptions = Field(default_factory=lambda: ReadOptions())
     labels: File | None = None
     synthetic: SyntheticHomes = Field(default_factory=lambda: SyntheticHomes())
@@ -27,9 +22,7 @@ class Source(Settings):
     household_split: int = Field(0, ge=0)
     held_out: float = Field(0.2, gt=0, le=0.45)  # share of homes for testing
     validation: float = Field(0.15, gt=0, le=0.45)
-    attacker_homes: float = Field(
-        0.0, ge=0, le=0.9
-    )  # share of training homes kept for a substitute
+    attacker_homes: float = Field(0.0, ge=0, le=0.9)  # share of training homes, for a substitute
 
 
 class AttackerSettings(Settings):

@@ -4,6 +4,7 @@ torch.optim's bookkeeping takes longer than the step itself for a small network.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,10 @@ class Descent(torch.optim.Optimizer):
         super().__init__(parameters, {"lr": 0.0})
         self.parameters = parameters
         self.memory: list[Tensor] = []  # what a checkpoint must hold
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        # torch's own imports its compiler, which adds a second to every start.
+        self.param_groups.append(self.defaults | param_group)
 
     @torch.no_grad()
     def descend(self, gradients: Sequence[Tensor], lr: float) -> None:

@@ -1,0 +1,38 @@
+"""How defenses stand against each other."""
+
+from marl_grid.evaluation.contest import WORST
+from marl_grid.evaluation.crossplay import Cell, Crossplay
+from marl_grid.evaluation.statistics import Estimate, mean, percent
+
+
+def ranking(results: Crossplay) -> list[str]:
+    """By what is left of the stake in the worst case, so that a defense's own cost counts too.
+    Defenses that no attacker has adapted to come last."""
+
+    def place(defense: str) -> tuple[bool, float]:
+        left = results.utility.get(Cell(WORST, results.budgets[-1], defense), results.calm(defense))
+        return not results.contest.adapted(defense), -mean(left).value
+
+    return sorted(results.contest.defenses, key=place)
+
+
+def payer(results: Crossplay) -> str:
+    """Whose utility a defense's cost is measured in."""
+    role, metric = results.simulation.stake.metric
+    return role if metric == "utility" else results.simulation.victim
+
+
+def cost_words(results: Crossplay) -> str:
+    stake = results.simulation.stake
+    return stake.words if stake.metric[1] == "utility" else f"the {payer(results)}'s utility"
+
+
+def shortfall(results: Crossplay, defense: str, best: str) -> Estimate | None:
+    first, second = (Cell(WORST, results.budgets[-1], name) for name in (best, defense))
+    if defense == best or not {first, second} <= results.utility.keys():
+        return None
+    return percent(results.utility[first] - results.utility[second], results.calm(best))
+
+
+def by_sign(figure: Estimate, above: str, below: str, unclear: str) -> str:
+    return above if figure.low > 0 else below if figure.high < 0 else unclear
