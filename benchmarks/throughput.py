@@ -27,6 +27,7 @@ STOCK_ENVS = {
     "meters-dqn": (1, 4),
     "meters-ppo": (2, 8),
     "spectrum-ppo": (32, 128),
+    "grid-ppo": (8, 32),
 }
 
 

@@ -79,3 +79,20 @@ def command(tmp_path):
         )
 
     return run
+
+
+@pytest.fixture
+def label_faults(monkeypatch):
+    """For each chart that goes into a report meanwhile, its clipped or overlapping labels."""
+    from labels import faults
+    from matplotlib.figure import Figure
+
+    found, save = [], Figure.savefig
+
+    def checked(figure, *arguments, **options):
+        save(figure, *arguments, **options)
+        if options.get("format") == "svg":
+            found.append(faults(figure))
+
+    monkeypatch.setattr(Figure, "savefig", checked)
+    return found

@@ -1,6 +1,7 @@
 """The report's charts."""
 
 import math
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from marl_grid.core.simulation import Simulation
+from marl_grid.core.simulation import Chart, Simulation
 from marl_grid.evaluation.contest import NONE
 from marl_grid.evaluation.crossplay import Cell, Crossplay
 
@@ -18,10 +19,15 @@ from marl_grid.evaluation.crossplay import Cell, Crossplay
 def heat_map(results: Crossplay) -> Figure:
     contest, budget = results.contest, results.budgets[-1]
     attacks, defenses = list(contest.attacks), list(contest.defenses)
-    figure = Figure(
-        (2.5 + min(1.7, 0.6 + 5 / len(defenses)) * len(defenses), 1.2 + 0.34 * len(attacks)),
-        layout="constrained",
+    labels = [
+        fill(name.replace("@", " @"), 14) + ("" if contest.adapted(name) else "\n(not adapted to)")
+        for name in defenses
+    ]
+    width = (
+        1.2 + max(map(len, attacks)) / 13 + float(np.clip(6 / len(labels), 1.15, 1.7)) * len(labels)
     )
+    height = 0.9 + 0.15 * max(label.count("\n") + 1 for label in labels) + 0.34 * len(attacks)
+    figure = Figure((width, height), layout="constrained")
     axes = figure.subplots()
     values = np.full((len(attacks), len(defenses)), np.nan)
     norm = CenteredNorm()
@@ -41,10 +47,6 @@ def heat_map(results: Crossplay) -> Figure:
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=ink)
         if attacks[row] in contest.adapted(defenses[column]):
             axes.add_patch(Rectangle((column + 0.02, row + 0.06), 0.96, 0.88, fill=False, lw=1.6))
-    labels = [
-        name.replace("@", "\n@") + ("" if contest.adapted(name) else "\n(not adapted to)")
-        for name in defenses
-    ]
     axes.set_xticks(np.arange(len(defenses)) + 0.5, labels)
     axes.set_yticks(np.arange(len(attacks)) + 0.5, attacks)
     axes.invert_yaxis()
@@ -74,7 +76,8 @@ def damage_curves(results: Crossplay) -> Figure:
             else:
                 style = {"color": f"C{(place := controls.index(attack))}", "linewidth": 1.2}
                 style["linestyle"] = "-" if place < 10 else "--"  # there are ten colours
-            (line,) = axes.plot(results.budgets, value, marker=".", label=attack, **style)  # type: ignore[arg-type]
+            label = fill(attack, 44 if attack in learned else 22)
+            (line,) = axes.plot(results.budgets, value, marker=".", label=label, **style)  # type: ignore[arg-type]
             axes.fill_between(results.budgets, low, high, color=line.get_color(), alpha=0.12, lw=0)
             if attack in learned:
                 own.append(line)
@@ -83,7 +86,7 @@ def damage_curves(results: Crossplay) -> Figure:
         if own:
             axes.legend(handles=own, loc="upper left", fontsize=8, handlelength=3)
         title = f"Defense {defense}" + ("" if learned else " (not adapted to)")
-        axes.set(title=title, xlabel="budget", ylabel="damage, %")
+        axes.set(title=fill(title, 44), xlabel="budget", ylabel="damage, %")
     if shared:
         figure.legend(handles=list(shared.values()), loc="outside lower center", ncols=4)
     return figure
@@ -101,7 +104,8 @@ def learning_curves(progress: pd.DataFrame, simulation: Simulation) -> Figure:
             for _, trial in rows.groupby("trial"):
                 curve = trial.set_index("agent_steps")[tag].dropna()
                 axes.plot(curve, color="C3" if attacks else "C0", marker=".")
-        axes.set(title=stage, xlabel="agent steps", ylabel=f"{role} {metric}".removeprefix("all "))
+        label = f"{role} {metric}".removeprefix("all ")
+        axes.set(title=fill(stage, 28), xlabel="agent steps", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
@@ -123,7 +127,7 @@ def critic_curves(progress: pd.DataFrame) -> Figure | None:
     for axes, (stage, role, rows) in zip(places, curves, strict=True):
         axes.plot(rows[f"{role}/critic"], marker=".", label="expected")
         axes.plot(rows[f"{role}/return"], color="0.6", label="followed")
-        axes.set(title=stage, xlabel="agent steps", ylabel="discounted rewards")
+        axes.set(title=fill(stage, 44), xlabel="agent steps", ylabel="discounted rewards")
         axes.legend()
     return figure
 
@@ -135,10 +139,18 @@ def episode(results: Crossplay) -> Figure:
     plays = {"no attack": results.states(Cell(NONE, 0.0, defense))}
     candidates = contest.adapted(defense) or list(contest.attacks)
     if worst := results.worst(candidates, results.budgets[-1], defense):
-        plays[f"{worst.attack}, budget {worst.budget:g}"] = results.states(worst)
+        plays[fill(f"{worst.attack}, budget {worst.budget:g}", 44)] = results.states(worst)
     figure = Figure(layout="constrained")
     results.simulation.draw_episode(figure, plays)
     return figure
+
+
+def domain_charts(results: Crossplay) -> list[Chart]:
+    outcomes = {
+        fill(defense, 24): {fill(attack, 32): outcome for attack, outcome in met.items()}
+        for defense, met in results.outcomes().items()
+    }
+    return results.simulation.charts(outcomes)
 
 
 def panels(

@@ -44,7 +44,7 @@ def write_report(
         }
         own = [
             (heading, note, embed(figure, heading, out, chart_format))
-            for heading, note, figure in simulation.charts(results.outcomes())
+            for heading, note, figure in charts.domain_charts(results)
         ]
     write_page(
         out,

@@ -44,7 +44,8 @@ def attack_charts(results: Figures) -> list[Chart]:
     }
     if not met:
         return []
-    figure = Figure((10, 1.6 + 0.4 * len(met)), layout="constrained")
+    lines = 1 + max(name.count("\n") for name in met)
+    figure = Figure((10, 1.6 + max(0.4, 0.18 * lines) * len(met)), layout="constrained")
     spending, bearing = figure.subplots(1, 2, sharey=True)
     rows, left = np.arange(len(met)), np.zeros(len(met))
     for name in MEANS:

@@ -35,11 +35,12 @@ def draw_days(meters: "Meters", figure: Figure, plays: Mapping[str, list[Arrays]
         title = f"Day {day + 1}"
         for label, states in attacked:
             axes.stairs(
-                states[2 * day]["reported"][0, seat], edges, label=label, baseline=None, lw=1.6
+                states[2 * day]["reported"][0, seat], edges, label=label, baseline=None, lw=1.8
             )
             title += ": inspected" if states[-1]["inspected"][0, day, seat] else ": not inspected"
         axes.set(title=title, xlabel="hour", xticks=range(0, 25, 6))
-    figure.axes[0].set_ylabel("kWh")
+    top = figure.axes[0].get_ylim()[1]
+    figure.axes[0].set(ylabel="kWh", ylim=(-0.04 * top, top))  # so that a day of zeros shows
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
