@@ -62,8 +62,9 @@ class Learners(BaseParallelWrapper):
 
     def step(self, actions):
         seen, rewards, *rest = self._advance(actions)
-        while self._idle():  # such steps pay nothing in these workloads
-            seen, _, *rest = self._advance({})
+        while self._idle():
+            seen, later, *rest = self._advance({})
+            rewards = {agent: rewards[agent] + later[agent] for agent in self.possible_agents}
         return tuple(map(self._own, (seen, rewards, *rest)))
 
     def _idle(self):
