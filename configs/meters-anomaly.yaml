@@ -30,7 +30,8 @@ stages:
   - {name: logistic, filters: [{name: logistic, features: raw, false_alarms: null}]}
   - {name: svm, filters: [{name: svm, features: raw, false_alarms: null}]}
   - {name: boosting, filters: [{name: boosting, features: raw, false_alarms: null}]}
-  - {name: cnn, filters: [&neural {name: neural, network: cnn, updates: 7000, false_alarms: null}]}
+  - name: cnn
+    filters: [&neural {name: neural, network: cnn, updates: 21_000, lr: 0.001, false_alarms: null}]
   - {name: lstm, filters: [{<<: *neural, network: lstm}]}
   - {name: tcn, filters: [{<<: *neural, network: tcn}]}
 

@@ -17,11 +17,14 @@ from marl_grid.reproduction.paper import Paper
 from marl_grid.reproduction.request import Request
 from marl_grid.reproduction.trained import Trained
 
-QUICK = "none: a quick run"
-
 
 def write_account(
-    out: Path, request: Request, paper: Paper, runs: Mapping[str, Trained], display: Display
+    out: Path,
+    request: Request,
+    paper: Paper,
+    runs: Mapping[str, Trained],
+    chart_format: str | None,
+    display: Display,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Returns the rows of claims.csv and of figures.csv."""
     first = next(iter(runs.values()))
@@ -29,11 +32,10 @@ def write_account(
         display.begin("evaluation")
         exhibits = list(paper.examine(runs))
         display.advance(1, 1)
-    claims = [
-        claim._replace(verdict=QUICK) if request.quick else claim
-        for claim in exhibits
-        if isinstance(claim, Claim)
-    ]
+    claims = [claim for claim in exhibits if isinstance(claim, Claim)]
+    if request.quick or len(first.lineups) == 1:
+        withheld = "none: a quick run" if request.quick else "none: one seed"
+        claims = [claim._replace(verdict=withheld) for claim in claims]
     sheets = [sheet for sheet in exhibits if isinstance(sheet, Sheet)]
     plots = [plot for plot in exhibits if isinstance(plot, Plot)]
     titled = [(sheet.title, sheet) for sheet in sheets]
@@ -53,8 +55,7 @@ def write_account(
     with drawing():
         from marl_grid.reproduction.plots import draw
 
-        kind = first.config.evaluation.charts
-        charts = [(p.title, p.note, embed(draw(p), p.title, out, kind)) for p in plots]
+        charts = [(p.title, p.note, embed(draw(p), p.title, out, chart_format)) for p in plots]
     notes = _notes(request, first)
     write_page(
         out,
@@ -77,7 +78,7 @@ def _notes(request: Request, run: Trained) -> list[str]:
     seeds = len(run.lineups)
     notes = [f"Training seeds: {seeds}. Test episodes: {len(run.episodes.numbers):,}."]
     if seeds == 1:
-        notes.append("With one seed, the intervals leave out the differences between seeds.")
+        notes.append("With one seed, the intervals leave out the luck of training.")
     if request.quick:
         notes.insert(0, "This is a quick run, far below the published size. It gives no verdicts.")
     if request.overrides:

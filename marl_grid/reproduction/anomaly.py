@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from time import perf_counter
 from typing import Any
 
@@ -31,13 +32,13 @@ from marl_grid.reproduction.trained import Trained
 FUZZY, PLAIN = "fuzzy_dqn", "plain_dqn"
 RIVALS = "logistic", "svm", "cnn", "lstm", "tcn"
 AUC, ACC = ("detector", "roc_auc"), ("detector", "accuracy")
-# The paper's own choice comes first. The studies train for a third of the preset's 60 epochs.
+# The paper's own choice comes first.
 STUDIES: dict[str, tuple[float, ...]] = {
-    "batch size": (256, 32, 64, 128),
     "width": (128, 32, 64, 256),
     "dropout": (0.5, 0.1, 0.3, 0.7),
     "layers": (5, 1, 3, 7),
 }
+BATCH_SIZES = 32, 64, 128, 256
 USERS = 1000, 3000, 10_000, 30_000
 
 
@@ -54,9 +55,11 @@ class Anomaly(Paper):
 
     def runs(self, preset: Config) -> dict[str, Config]:
         (fuzzy,) = (stage for stage in preset.stages if stage.name == FUZZY)
-        variants = {_stage(s, v): {s: v} for s, values in STUDIES.items() for v in values}
-        stages = [_variant(fuzzy, name, 1 / 3, change) for name, change in variants.items()]
-        stages.append(_variant(fuzzy, "longer", 5 / 3, {}))
+        # Lengths are shares of the preset's 60 epochs. Batch sizes are compared early.
+        variants = {_stage(s, v): (1 / 3, {s: v}) for s, values in STUDIES.items() for v in values}
+        variants |= {f"batch_{size}": (1 / 10, {"batch": size}) for size in BATCH_SIZES}
+        variants["longer"] = 5 / 3, {}
+        stages = [_variant(fuzzy, name, *variant) for name, variant in variants.items()]
         return {
             "classifiers": preset,
             "studies": preset.model_copy(update={"stages": stages}, deep=True),
@@ -67,6 +70,7 @@ class Anomaly(Paper):
         played = {name: run.play(run.matches(name)) for run in runs.values() for name in run.stages}
         yield from _classifiers({name: played[name] for name in classifiers.stages})
         yield from _epochs(runs, played)
+        yield from _batch_sizes(studies, played)
         yield from _settings(studies, played)
         yield from _times(classifiers)
 
@@ -74,7 +78,7 @@ class Anomaly(Paper):
 def _stage(study: str, value: float) -> str:
     if value == STUDIES[study][0]:
         return "usual"
-    return f"{study}_{value}".replace(" ", "_").replace(".", "_")
+    return f"{study}_{value}".replace(".", "_")
 
 
 def _variant(stage: Stage, name: str, length: float, change: Mapping[str, Any]) -> Stage:
@@ -83,7 +87,7 @@ def _variant(stage: Stage, name: str, length: float, change: Mapping[str, Any]) 
     assert stage.algorithm and stage.steps
     stage.steps = math.ceil(stage.steps * length)
     rows = stage.algorithm["updates"] * stage.algorithm["minibatch"]  # an epoch
-    size = chosen["batch size"]
+    size = chosen.get("batch", stage.algorithm["minibatch"])
     stage.algorithm |= {"minibatch": size, "updates": -(-rows // size)}
     hidden = [chosen["width"]] * chosen["layers"]
     stage.learn["detector"].network = {"hidden": hidden, "dropout": chosen["dropout"]}
@@ -100,6 +104,7 @@ def _classifiers(played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
     rows = {name: {f: estimate(m[key]) for f, key in figures.items()} for name, m in played.items()}
     yield Sheet("Table 3: the classifiers", "Classifier", rows, digits=3)
     own, majority = ({f: rows[name][f] for f in ("ACC", "AUC")} for name in (FUZZY, "majority"))
+    yield Sheet("Table 2: the fuzzy DQN", "Classifier", {FUZZY: own, "majority": majority}, 3)
     yield Claim(
         "The fuzzy DQN's accuracy and AUC",
         "0.947 and 0.827 in table 2, but 0.882 and 0.879 in table 3",
@@ -129,14 +134,14 @@ def _classifiers(played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
         (
             RIVALS[:2],
             "logistic regression and SVM",
-            "Table 3: their AUC is 0.167 and 0.351, which is below chance",
+            "Table 3: their ACC is 0.582 and 0.534, and their AUC 0.167 and 0.351, below chance",
             "Both read the raw day. The SVM has a radial kernel and 5,000 examples.",
         ),
         (
             RIVALS[2:],
             "CNN, LSTM and TCN",
-            "Table 3: their AUC is 0.860, 0.824 and 0.836",
-            "Their layers are ours, and they get a third of the DQN's updates.",
+            "Table 3: their ACC is 0.823, 0.693 and 0.825, and their AUC 0.860, 0.824 and 0.836",
+            "Their layers are ours. The preset gives them as many updates as the DQN.",
         ),
     ):
         yield Claim(
@@ -156,34 +161,39 @@ def _classifiers(played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
         "Two clusters, fuzziness 2, and a discount of 0.1.",
     )
     yield Claim(
-        "It depends less on the amount of training data",
-        "Section 4.4.2; the paper has no experiment",
+        "It needs less training data, and does better against unknown attacks",
+        "Sections 4.4.1 and 4.4.2; the paper has no experiment on either",
         "Not run",
         "None",
         NOT_COMPARABLE,
-        "No sizes are given to compare at.",
+        "No sizes or attacks are given to compare at.",
     )
 
 
-def _by_epoch(run: Trained, title: str, stages: Mapping[str, str]) -> Sheet:
-    found = {
-        label: run.curve(name, "validation/detector/roc_auc") for label, name in stages.items()
-    }
-    steps = min((steps for steps, _ in found.values()), key=len)
-    lines = {
-        label: np.array([np.interp(steps, own, seed) for seed in values])
-        for label, (own, values) in found.items()
-    }
-    return curves(title, "epoch", steps / steps[0], lines)
+def _epoch(run: Trained, stage: str) -> int:
+    """Its agent steps: a round of whole episodes."""
+    episode = run.simulation.decisions("detector")
+    return math.ceil((run.stages[stage].algorithm or {})["batch"] / episode) * episode
+
+
+def _length(run: Trained, stage: str) -> int:
+    return math.ceil((run.stages[stage].steps or 0) / _epoch(run, stage))
+
+
+def _by_epoch(run: Trained, stages: Mapping[str, str]) -> Sheet:
+    steps, lines = run.curves(stages, "validation/detector/roc_auc")
+    return curves("The fuzzy DQN", "epoch", steps / _epoch(run, min(stages.values())), lines)
 
 
 def _epochs(runs: Mapping[str, Trained], played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
-    panel = _by_epoch(runs["studies"], "The fuzzy DQN", {FUZZY: "longer"})
-    note = "An epoch is as many updates as 89,500 samples fill. On a few validation episodes."
-    yield Plot("Figure 2: epochs", note, [panel], "AUC")
+    studies, usual = runs["studies"], _length(runs["classifiers"], FUZZY)
+    method = studies.stages["longer"].algorithm or {}
+    epoch = f"An epoch is {method['updates']} updates of {method['minibatch']} samples."
+    panel = _by_epoch(studies, {FUZZY: "longer"})
+    yield Plot("Figure 2: epochs", f"{epoch} On a few validation episodes.", [panel], "AUC")
     leads = {
-        f"60 over {epochs} epochs": difference(played[FUZZY][AUC], played[name][AUC])
-        for epochs, name in ((20, "usual"), (100, "longer"))
+        f"{usual} over {_length(studies, name)}": difference(played[FUZZY][AUC], played[name][AUC])
+        for name in ("usual", "longer")
     }
     yield Claim(
         "60 epochs are best, and more overfit",
@@ -191,18 +201,38 @@ def _epochs(runs: Mapping[str, Trained], played: Mapping[str, Metrics]) -> Itera
         f"AUC, {listed(leads, 3)}",
         "No difference: 0",
         positive(leads.values()),
-        "An epoch is 350 updates of 256 samples. Theft is drawn anew as training goes on.",
+        f"{epoch} Theft is drawn anew as training goes on.",
+    )
+    yield Claim(
+        "Its learning curve compares well with four other models'",
+        "Figure 2",
+        "Only its own curve is drawn",
+        "None",
+        NOT_COMPARABLE,
+        "The text doesn't name the four, and gives none of their values.",
+    )
+
+
+def _batch_sizes(run: Trained, played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
+    stages = {f"batch of {size}": f"batch_{size}" for size in BATCH_SIZES}
+    note = "Each size has its own few validation episodes, so compare slopes and not levels."
+    yield Plot("Figure 3: batch size", note, [_by_epoch(run, stages)], "AUC")
+    smallest, *others = (played[stage][AUC] for stage in stages.values())
+    leads = {
+        f"over {size}": difference(smallest, other)
+        for size, other in zip(BATCH_SIZES[1:], others, strict=True)
+    }
+    yield Claim(
+        "A batch of 32 learns in the fewest epochs",
+        "Figure 3",
+        f"Its lead in AUC, {listed(leads, 3)}",
+        "No difference: 0",
+        positive(leads.values()),
+        f"Compared after {_length(run, 'batch_32')} epochs.",
     )
 
 
 def _settings(run: Trained, played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
-    sizes = {f"batch of {v}": _stage("batch size", v) for v in sorted(STUDIES["batch size"])}
-    yield Plot(
-        "Figure 3: batch size",
-        "Each size has its own few validation episodes, so compare slopes and not levels.",
-        [_by_epoch(run, "The fuzzy DQN", sizes)],
-        "AUC",
-    )
     panels = [
         Sheet(
             study.capitalize(),
@@ -211,23 +241,18 @@ def _settings(run: Trained, played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
         )
         for study, values in STUDIES.items()
     ]
-    yield Plot("Figure 4: the settings", "On test episodes, after 20 epochs.", panels, "AUC")
-    for study, values in STUDIES.items():
-        best = 32 if study == "batch size" else values[0]
-        leads = {
-            f"over {v}": difference(played[_stage(study, best)][AUC], played[_stage(study, v)][AUC])
-            for v in sorted(values)
-            if v != best
-        }
+    note = f"On test episodes, after {_length(run, 'usual')} epochs."
+    yield Plot("Figure 4: the settings", note, panels, "AUC")
+    for study, (best, *others) in STUDIES.items():
+        own = played["usual"][AUC]
+        leads = {f"over {v}": difference(own, played[_stage(study, v)][AUC]) for v in others}
         yield Claim(
-            "A batch of 32 learns in the fewest epochs"
-            if study == "batch size"
-            else f"The best {study.replace('layers', 'number of layers')} is {best}",
-            "Figure 3" if study == "batch size" else "Figure 4",
+            f"The best {study.replace('layers', 'number of layers')} is {best}",
+            "Figure 4",
             f"Its lead in AUC, {listed(leads, 3)}",
             "No difference: 0",
             positive(leads.values()),
-            "Compared after 20 epochs." + " The other values are ours." * (study != "batch size"),
+            f"{note} The other values are ours.",
         )
 
 
@@ -241,7 +266,15 @@ def _times(run: Trained) -> Iterator[Exhibit]:
     }
     note = "To score one day of each user, on this machine. Other work on it distorts the times."
     yield Plot("Figure 5: detection time", note, [Sheet("One day", "users", rows)], "milliseconds")
-    most = rows[f"{USERS[-1]}"]
+    own, most = [row[FUZZY] for row in rows.values()], rows[f"{USERS[-1]}"]
+    yield Claim(
+        "Detection takes longer with more users",
+        "Figure 5",
+        listed({f"{USERS[n]:,} users": own[n] for n in (0, -1)}, unit=" ms"),
+        "Any detector that reads every user does",
+        verdict(less.value < more.value for less, more in pairwise(own)),
+        "One day of each user is scored.",
+    )
     yield Claim(
         "It detects fastest, at any number of users",
         "Figure 5",

@@ -8,6 +8,7 @@ import numpy as np
 
 from marl_grid.core.arrays import Array, Arrays, Floats, Ratio
 from marl_grid.core.draws import Draws
+from marl_grid.core.errors import InputError
 from marl_grid.core.filter import Filter, Filtered
 from marl_grid.core.player import Random, Script
 from marl_grid.envs.market.scripts import Truthful
@@ -41,7 +42,7 @@ _ATTACKER = (
 class Auction(Paper):
     citation = "Li, Yang, Ma, Peng and Liao, Front. Energy Res. 10:1071973"
     preset = "market-published"
-    varied = "env.buyers", "env.sellers", "env.attacker.side", "env.attacker.aim", "env.rules"
+    varied = "env.buyers", "env.sellers", "env.attacker", "env.rules"
     shrink = 80
     quick = (
         "evaluation.episodes=50",
@@ -53,6 +54,8 @@ class Auction(Paper):
     )
 
     def runs(self, preset: Config) -> dict[str, Config]:
+        if sum(budget > 0 for budget in preset.budgets or ()) < 2:
+            raise InputError("budgets: needs two sizes of perturbation above 0 to compare")
         runs = {}
         for size in SIZES:
             runs[f"{size}-a-side"] = config = preset.model_copy(deep=True)
@@ -90,6 +93,8 @@ def _bidding(sizes: Mapping[str, Trained]) -> Iterator[Exhibit]:
     players: dict[str, dict[str, Script]] = {
         "DQN": {},
         "random": dict.fromkeys(SIDES, Random()),
+        "DQN buyers only": {"seller": Random()},
+        "DQN sellers only": {"buyer": Random()},
         "least bid": {"buyer": _Least()},
         "truthful": dict.fromkeys(SIDES, Truthful()),
     }
@@ -118,16 +123,18 @@ def _bidding(sizes: Mapping[str, Trained]) -> Iterator[Exhibit]:
             size: {name: metrics[side, "utility"].total for name, metrics in row.items()}
             for size, row in played.items()
         }
+        assumed = "Both sides learn, or both bid at random. New episodes stand for the last 1,000."
+        if side == "buyer":
+            shortage = {name: unmet.rows[largest][name] for name in ("DQN", "random")}
+            assumed += f" With {largest}, unmet kWh are {listed(shortage)}."
+        controls = "random", f"DQN {side}s only", rival
         yield Claim(
             f"DQN {what} against random bids",
             f"Table {1 if side == 'buyer' else 2}: at every size",
             span(table.column("DQN"), 2),
-            f"Random, {span(table.column('random'), 2)}. "
-            f"{rival.capitalize()}, {span(table.column(rival), 2)}",
+            ". ".join(f"{name}, {span(table.column(name), 2)}" for name in controls),
             positive(mean(row["DQN"] - row["random"]) for row in utility.values()),
-            "New episodes without exploration stand for the last 1,000 rounds."
-            + (side == "buyer")
-            * f" With {largest}, unmet kWh are {listed(dict([*unmet.rows[largest].items()][:2]))}.",
+            assumed,
         )
         gains = {n: mean(utility[largest][n] - utility[smallest][n]) for n in ("DQN", "random")}
         yield Claim(
@@ -144,10 +151,13 @@ def _convergence(sizes: Mapping[str, Trained]) -> Iterator[Exhibit]:
     panels, late, early = [], {}, {}
     for side in SIDES:
         for size, run in sizes.items():
-            steps, rewards = run.curve("victims", f"{side}/utility")
+            steps, lines = run.curves({side: "victims"}, f"{side}/utility")
             rounds = steps / sum(map(run.simulation.decisions, SIDES))
-            panels.append(curves(f"{side}s, {size}", "round", rounds, {side: rewards}))
-            fifths = np.array([part.mean(axis=1) for part in np.array_split(rewards, 5, axis=1)])
+            panels.append(curves(f"{side}s, {size}", "round", rounds, lines))
+            # Each row is the mean since the row before.
+            sums = (lines[side] * np.diff(steps, prepend=0)).cumsum(axis=1)
+            marks = np.linspace(0, steps[-1], 6)
+            fifths = np.diff([np.interp(marks, [0, *steps], [0, *seed]) for seed in sums]).T
             moves = 100 * np.diff(fifths, axis=0) / np.abs(fifths[-1])
             early[f"{side}s, {size}"], late[f"{side}s, {size}"] = map(over_seeds, moves[[0, -1]])
     yield Plot(
@@ -184,6 +194,8 @@ class _Siege:
         self.calm, self.false_alarms = calm[key].total, in_percent(calm[side, "false_alarms"])
         attacked = {name: watched("fgsm_published", budget) for name, budget in budgets.items()}
         self.recall = {name: in_percent(m[side, "recall"]) for name, m in attacked.items()}
+        flagged = [metrics[side, "recall"] for metrics in attacked.values()]
+        self.recalls = 100 * np.mean([own.total / np.maximum(own.weight, 1) for own in flagged], 0)
         self.left = {
             "FGSM": {name: metrics[key].total for name, metrics in attacked.items()},
             "noise": under("victims", "noise_published"),
@@ -311,16 +323,30 @@ def _discriminators(sieges: Sieges) -> Iterator[Exhibit]:
             verdict([sum(case.value > least for case in recall.values()) > len(recall) / 2]),
             "Screening success is recall. One network, 4 × 32, learns all sizes of perturbation.",
         )
+    leads = {
+        size: mean(one.recalls - sieges["seller"][size].recalls)
+        for size, one in sieges["buyer"].items()
+    }
+    yield Claim(
+        "The buyers' discriminator is the better one",
+        "Section 6.4",
+        f"Points of recall, {span(leads)}",
+        "No difference: 0",
+        positive(leads.values()),
+        "Recall is averaged over the sizes of perturbation.",
+    )
     behind, bare = (
         {name: one.damage(attack) for name, one in _each(sieges).items()}
         for attack in ("FGSM behind the discriminator", "FGSM")
     )
+    harmed = [name for name in bare if bare[name].low > 0]
     yield Claim(
         "The discriminator resists the attack almost completely",
         "Abstract and conclusion",
         f"Damage behind it, {span(behind, unit='%')}",
         f"Without it, {span(bare, unit='%')}",
-        verdict(behind[name].value <= max(bare[name].value, 0) / 5 for name in bare),
-        "It must remove four fifths of the damage. A flagged trader sits the slot out, which the "
-        "published reward counts as a buyer's saving. No attacker adapted to it.",
+        verdict(abs(behind[name].value) <= bare[name].value / 5 for name in harmed or bare),
+        "Where the attack does harm, the result must return to within a fifth of that. A flagged "
+        "trader sits the slot out, which the published reward counts as a buyer's saving. No "
+        "attacker adapted to it.",
     )

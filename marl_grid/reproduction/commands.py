@@ -27,6 +27,7 @@ from marl_grid.reproduction.paper import Paper
 from marl_grid.reproduction.request import REQUEST, Request
 from marl_grid.reproduction.trained import Trained
 
+_CHARTS = "evaluation.charts"
 _FULL_SEEDS = "seed=[0, 1, 2]"
 
 
@@ -52,18 +53,20 @@ def reproduce(
         for own in ("sweep", "env.name", *protocol.varied):
             if f"{key}.".startswith(f"{own}.") or own.startswith(f"{key}."):
                 raise InputError(f"{key}: can't change, since the protocol of {paper} sets {own}")
-    machine = [text for text, key in zip(overrides, keys, strict=True) if key in FREE]
+    free = [text for text, key in zip(overrides, keys, strict=True) if key in (*FREE, _CHARTS)]
     configs = _configs(protocol, overrides, quick, address)
-    request = Request(paper, quick, [text for text in overrides if text not in machine], [*configs])
+    request = Request(paper, quick, [text for text in overrides if text not in free], [*configs])
     folder = user_path(out or dated_folder(paper + "-quick" * quick))
     if not (folder / REQUEST).exists():
         with locked(empty_folder(folder)):
-            for name, config in configs.items():
-                write_whole(folder / f"{name}.yaml", dump_config(config))
             request.write(folder)
     elif (begun := Request.read(folder)) != request:
         raise InputError(f"{folder}: holds 'reproduce {begun}'. Choose another folder with --out.")
-    return go_on(folder, machine, address=address, quiet=quiet)
+    with locked(folder):
+        for name, config in configs.items():
+            if not (file := folder / f"{name}.yaml").exists():
+                write_whole(file, dump_config(config))
+    return go_on(folder, free, address=address, quiet=quiet)
 
 
 def go_on(
@@ -72,9 +75,13 @@ def go_on(
     """Train what is left of a reproduction, and examine all of it."""
     request, display = Request.read(folder), Display(quiet)
     protocol = _paper(request.paper)
-    for key in override_keys(overrides):
-        if key not in FREE:
-            raise InputError(f"{key}: a reproduction that has begun can change {', '.join(FREE)}")
+    keys = override_keys(overrides)
+    for key in keys:
+        if key not in (*FREE, _CHARTS):
+            allowed = ", ".join([*FREE, _CHARTS])
+            raise InputError(f"{key}: a reproduction that has begun can change only {allowed}")
+    charts = load_config(folder / f"{request.runs[0]}.yaml", overrides).evaluation.charts
+    overrides = [text for text, key in zip(overrides, keys, strict=True) if key != _CHARTS]
     with locked(folder):
         try:
             for place, name in enumerate(request.runs, start=1):
@@ -87,7 +94,7 @@ def go_on(
                         config, overrides, out=folder / name, address=address, quiet=quiet
                     )
             runs = {name: Trained(folder / name) for name in request.runs}
-            tables = write_account(folder, request, protocol, runs, display)
+            tables = write_account(folder, request, protocol, runs, charts, display)
         except KeyboardInterrupt as stop:
             raise Interrupted(
                 f"Stopped, and saved. Go on with: marl-grid resume {shlex.quote(str(folder))}",
@@ -113,8 +120,12 @@ def _configs(
         ]
         size += paper.quick
     asked = load_config(paper.preset, [*size, *overrides])
-    for name in sorted(_parts(preset) ^ _parts(asked)):
-        raise InputError(f"{name}: a reproduction can't add, remove or rename stages and attacks")
+    parts, asked_parts = _parts(preset), _parts(asked)
+    if changed := [key for key in parts | asked_parts if parts.get(key) != asked_parts.get(key)]:
+        raise InputError(
+            f"{changed[0]}: a reproduction can change settings, but not which stages, attacks, "
+            "networks and filters there are"
+        )
     configs = {}
     for name, config in paper.runs(asked).items():
         with located(name):
@@ -123,5 +134,11 @@ def _configs(
     return configs
 
 
-def _parts(config: Config) -> set[str]:
-    return {f"stages.{s.name}" for s in config.stages} | {f"attacks.{a}" for a in config.attacks}
+def _parts(config: Config) -> dict[str, object]:
+    """What a paper's tables take for granted."""
+    parts: dict[str, object] = {f"attacks.{a}": s.get("name") for a, s in config.attacks.items()}
+    for stage in config.stages:
+        networks = {role: own.network.get("name") for role, own in stage.learn.items()}
+        components = [spec.get("name") for spec in (stage.algorithm or {}, *stage.filters)]
+        parts[f"stages.{stage.name}"] = networks, components, stage.run, stage.base
+    return parts

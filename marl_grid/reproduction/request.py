@@ -15,7 +15,7 @@ REQUEST = "reproduction.json"
 class Request(NamedTuple):
     paper: str
     quick: bool
-    overrides: list[str]  # without those that only say where to work
+    overrides: list[str]  # without those that change no figure
     runs: list[str]
 
     @classmethod

@@ -9,12 +9,14 @@ import torch
 from marl_grid.core.arrays import Floats, Metrics
 from marl_grid.core.chain import Rollout
 from marl_grid.core.player import Script
-from marl_grid.envs.spectrum.scripts import HighestWeight, NoPriority
+from marl_grid.envs.spectrum.scripts import HighestWeight, Index, NoPriority
 from marl_grid.evaluation.statistics import Estimate, estimate, percent
 from marl_grid.experiment.config import Config, Stage
 from marl_grid.networks.lookahead import Lookahead
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.reproduction.claims import (
+    NOT_COMPARABLE,
+    NOT_REPRODUCED,
     Claim,
     Plot,
     Sheet,
@@ -43,7 +45,9 @@ RULES: dict[str, dict[str, Script]] = {
     "HDP": {},
     "no priority": {"scheduler": NoPriority()},
     "highest weight first": {"scheduler": HighestWeight()},
+    "index rule": {"scheduler": Index()},
 }
+_SLOW = 0.002  # a learning rate a hundredth of the paper's
 _CLOSE = 20  # percent
 
 
@@ -70,6 +74,9 @@ class Scheduling(Paper):
         for discount, length in product(DISCOUNTS, LENGTHS):
             critics.append(variant(_critic(discount, length), {"stages": length}, length))
             critics[-1].learn["scheduler"].discount = discount
+        critics.append(variant("slow", {"stages": LENGTHS[-1]}, LENGTHS[-1]))
+        critics[-1].algorithm = {"name": "hdp", "lr": _SLOW}
+        critics[-1].learn["scheduler"].discount = DISCOUNTS[0]
         seeds = preset.seed
         if len(seeds) > 1:
             seeds = [_REPEATS * seed + repeat for seed in seeds for repeat in range(_REPEATS)]
@@ -106,36 +113,46 @@ def _critics(run: Trained) -> Iterator[Exhibit]:
             outputs.append(-player.network.unit * player.network.value(rows).mean().item())
         return np.array(outputs)
 
-    panels, shares = [], {}
+    panels, errors = [], {}
     for discount in DISCOUNTS:
         output = np.stack([expected(_critic(discount, length)) for length in LENGTHS], axis=1)
         true = cost / (1 - discount)
         lines = {"the critic": output, "the true cost": np.full(output.shape, true)}
         panels.append(curves(f"Discount {discount}", "stages learned from", LENGTHS, lines))
-        shares[discount] = 100 * output / true
+        errors[discount] = np.abs(100 * output / true - 100)
     note = "Its mean output on the states of the test episodes, under highest weight first."
     yield Plot("Figures 4 and 5: the critic", note, panels, "discounted cost", log=True)
     early, final = (
-        {f"discount {discount}": over_seeds(share[:, at]) for discount, share in shares.items()}
+        {f"discount {discount}": over_seeds(error[:, at]) for discount, error in errors.items()}
         for at in (0, -1)
     )
     yield Claim(
         "The critic approaches the system's cost",
         "Figures 4 and 5: within 1,000 stages",
-        f"Of the true cost, {listed(final, 0, '%')}",
+        f"A critic's error, {listed(final, 0, '%')}",
         f"After {LENGTHS[0]} stages, {listed(early, 0, '%')}",
-        verdict(abs(share.value - 100) < _CLOSE for share in final.values()),
+        verdict(error.value < _CLOSE for error in final.values()),
         f"Near means within {_CLOSE}% of what highest weight first costs. The critic's inputs are "
-        f"scaled, and it learns after its episode. {len(run.lineups)} seed(s).",
+        f"scaled, and it learns after its episode. Seeds: {len(run.lineups)}.",
     )
-    slow, fast = (np.abs(shares[discount] - 100).mean(axis=1) for discount in DISCOUNTS)
+    slow, fast = (errors[discount].mean(axis=1) for discount in DISCOUNTS)
+    lead = over_seeds(slow - fast)
     yield Claim(
         "A smaller discount converges faster",
         "Figures 4 and 5: 0.7 against 0.9",
-        f"Its mean error is lower by {(lead := over_seeds(slow - fast)).show(0, ' points')}",
+        f"Its mean error is lower by {lead.show(0, ' points')}",
         f"The mean error at 0.9: {over_seeds(slow).show(0, '%')}",
         positive([lead]),
         f"The error is averaged over {len(LENGTHS)} lengths of training.",
+    )
+    timid = np.abs(100 * expected("slow") * (1 - DISCOUNTS[0]) / cost - 100)
+    yield Claim(
+        "Too low a learning rate fails",
+        "Section V-B; not tested there",
+        f"Error at {_SLOW}: {over_seeds(timid).show(0, '%')}",
+        f"At the paper's rate: {final[f'discount {DISCOUNTS[0]}'].show(0, '%')}",
+        positive([over_seeds(timid - errors[DISCOUNTS[0]][:, -1])]),
+        "It says the same of too high a rate. We don't run that, since a diverging stage stops.",
     )
 
 
@@ -143,7 +160,8 @@ def _delays(run: Trained) -> Iterator[Exhibit]:
     played: dict[str, dict[str, dict[str, Metrics]]] = {kind: {} for kind in LOADS}
     for kind, loads in LOADS.items():
         for place, load in enumerate(loads):
-            simulation = run.setting(run.stages[stage := f"{kind}_{place}"].env)
+            stage = f"{kind}_{place}"
+            simulation = run.setting(run.stages[stage].env)
             played[kind][f"{load['rate' if kind == 'SGU' else 'primary_rate']}"] = {
                 name: run.play(run.matches(stage, simulation=simulation, scripts=scripts))
                 for name, scripts in RULES.items()
@@ -184,56 +202,67 @@ def _delays(run: Trained) -> Iterator[Exhibit]:
                 f"Without learning, {span(saved('highest weight first', kind, roles, metric), 3)}",
                 positive(gains.values()),
                 "The weights and rates are ours. HDP trains at each load, and is then frozen. "
-                "Within a class all SGUs have one weight."
+                "A class has one weight, and no priority means service at random."
                 if number == 6
                 else "As for figure 6.",
             )
 
     heavy = {kind: [*rates.values()][-1] for kind, rates in played.items()}
-    light = next(iter(played["PU"].values()))
-    rise = {
-        rule: difference(heavy["PU"][rule]["sgu_1", "delay"], light[rule]["sgu_1", "delay"])
-        for rule in RULES
-    }
+    rises = {}
+    for kind, rates in played.items():
+        light, key = next(iter(rates.values())), ("sgu_1", "delay")
+        rises[kind] = {rule: difference(heavy[kind][rule][key], light[rule][key]) for rule in RULES}
+    ends = "The lowest rate is compared with the highest."
+    yield Claim(
+        "SGU 1's delay stays low under heavy SGU traffic",
+        "Figure 6",
+        f"{rises['SGU']['HDP'].show(3)} stages more",
+        f"Without priority: {rises['SGU']['no priority'].show(3)}",
+        verdict([rises["SGU"]["HDP"].value < rises["SGU"]["no priority"].value / 2]),
+        f"{ends} It must rise by under half as much as without priority.",
+    )
     yield Claim(
         "Heavy PU traffic delays even SGU 1",
         "Figure 7",
-        f"{rise['HDP'].show(3)} stages more",
-        f"Without priority: {rise['no priority'].show(3)}",
-        positive([rise["HDP"]]),
-        "The lowest rate is compared with the highest.",
+        f"{rises['PU']['HDP'].show(3)} stages more",
+        f"Without priority: {rises['PU']['no priority'].show(3)}",
+        positive([rises["PU"]["HDP"]]),
+        ends,
     )
     urgent = {
         rule: {f"SGU {n}": estimate(metrics[f"sgu_{n}", "emergency_delay"]) for n in range(1, 9)}
         for rule, metrics in heavy["SGU"].items()
     }
-    worst, best = (
-        pick(urgent[rule].values()).value for pick, rule in ((max, "HDP"), (min, "no priority"))
+    own, free = (
+        [figure.value for figure in urgent[rule].values()] for rule in ("HDP", "no priority")
     )
     yield Claim(
         "Emergency delay is similarly low for all SGUs",
         "Section V-C",
         span(urgent["HDP"], 3),
         f"Without priority, {span(urgent['no priority'], 3)}",
-        verdict([worst < best / 2]),
-        "At the highest SGU rate. Low means under half of the least delay without priority.",
+        verdict([max(own) < min(free) / 2, max(own) < 2 * min(own)]),
+        "At the highest SGU rate. Low means under half of the least delay without priority, and "
+        "similar within a factor of two.",
     )
-    cheaper = {
-        f"{kind} rate {rate}": percent(
-            (rule := row["highest weight first"]["all", "cost"].total)
-            - row["HDP"]["all", "cost"].total,
-            rule,
-        )
-        for kind, rates in played.items()
-        for rate, row in rates.items()
-    }
+
+    def cheaper(rule: str) -> dict[str, Estimate]:
+        costs = {
+            f"{kind} rate {rate}": [row[name]["all", "cost"].total for name in (rule, "HDP")]
+            for kind, rates in played.items()
+            for rate, row in rates.items()
+        }
+        return {load: percent(ruled - learned, ruled) for load, (ruled, learned) in costs.items()}
+
+    plain, index = cheaper("highest weight first"), cheaper("index rule")
+    beaten = any(saving.high < 0 for saving in (*plain.values(), *index.values()))
     yield Claim(
         "HDP finds the optimal schedule",
         "Section IV; it is never compared with plain priority",
-        f"Cost saved against highest weight first, {span(cheaper, unit='%')}",
-        "Highest weight first: 0. It isn't optimal either",
-        positive(cheaper.values()),
-        "An optimal schedule would at least beat that rule.",
+        f"Cost saved against highest weight first, {span(plain, unit='%')}",
+        f"Against weight ÷ √packets, {span(index, unit='%')}",
+        NOT_REPRODUCED if beaten else NOT_COMPARABLE,
+        "A rule that costs less refutes it. The optimum itself can't be computed at this size.",
     )
     for kind in LOADS:
         title = f"Beyond the paper: the stages that a packet waits, by {kind} rate"

@@ -61,10 +61,17 @@ class Trained:
         seeds = [play(match, replace(self.episodes, budgets=[budget])) for match in matches]
         return {key: stacked([seed[key] for seed in seeds]) for key in seeds[0]}
 
-    def curve(self, stage: str, tag: str) -> tuple[Floats, Floats]:
-        """Agent steps, and a tag's values there."""
-        rows = self.progress[self.progress.stage == stage].dropna(subset=tag)
-        # A checkpoint adds a row wherever it falls, so the seeds' rows differ.
-        seeds = [own for _, own in rows.groupby("trial")]
-        steps = min((own.agent_steps.to_numpy(float) for own in seeds), key=len)
-        return steps, np.array([np.interp(steps, own.agent_steps, own[tag]) for own in seeds])
+    def curves(self, stages: Mapping[str, str], tag: str) -> tuple[Floats, dict[str, Floats]]:
+        """Agent steps, and each labelled stage's values there, as far as the shortest goes."""
+        logged = self.progress.dropna(subset=tag)
+        seeds = {
+            label: [rows for _, rows in logged[logged.stage == stage].groupby("trial")]
+            for label, stage in stages.items()
+        }
+        # A checkpoint adds a row wherever it falls, so even the seeds' rows differ.
+        grids = (rows.agent_steps.to_numpy(float) for own in seeds.values() for rows in own)
+        steps = min(grids, key=lambda grid: (grid[-1], len(grid)))
+        return steps, {
+            label: np.array([np.interp(steps, rows.agent_steps, rows[tag]) for rows in own])
+            for label, own in seeds.items()
+        }

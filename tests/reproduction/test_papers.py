@@ -71,6 +71,8 @@ def test_the_anomaly_studies(tmp_path, label_faults, monkeypatch):
     assert len(label_faults) == 4 and not any(label_faults)
     assert value(result, "Table 3", "majority", "ACC") == pytest.approx(1 - 12 / 202, abs=0.015)
     assert value(result, "Table 3", "boosting", "AUC") > 0.7
+    epochs = result.table[result.table.exhibit.str.startswith("Figure 2")].row
+    assert epochs.iloc[-1] == "5"  # five thirds of 4,000 steps, in rounds of 1,414
     stages = {s.name: s for s in load_config(tmp_path / "studies/config.yaml").stages}
     assert stages["layers_3"].learn["detector"].network["hidden"] == [128] * 3
     assert {s.algorithm["updates"] * s.algorithm["minibatch"] for s in stages.values()} == {512}
@@ -89,7 +91,7 @@ def test_scheduling_goes_on_after_a_stop_and_ends_the_same(tmp_path, label_fault
 
     whole, begin = reproduce("whole"), ProgressLog.begin
     assert len(label_faults) == 3 and not any(label_faults)
-    assert whole.claims.verdict.iloc[-1] == "not reproduced"  # so brief an HDP isn't optimal
+    assert set(whole.claims.verdict) == {"none: one seed"}
     ruled, free = (
         value(whole, "Figures 6 and 7", "0.09", rule)
         for rule in ("highest weight first", "no priority")
@@ -101,7 +103,13 @@ def test_scheduling_goes_on_after_a_stop_and_ends_the_same(tmp_path, label_fault
             reproduce("broken")
     with pytest.raises(marl_grid.InputError, match=r"holds 'reproduce scheduling env\.stages=50"):
         reproduce("broken", "env.packets=2")
-    assert CliRunner().invoke(app, ["resume", str(tmp_path / "broken")]).exit_code == 0
+    assert (
+        CliRunner()
+        .invoke(app, ["resume", str(tmp_path / "broken"), "evaluation.charts=pdf"])
+        .exit_code
+        == 0
+    )
+    assert len(list(tmp_path.glob("broken/charts/*.pdf"))) == 3
     for name in ("claims.csv", "figures.csv"):
         pd.testing.assert_frame_equal(
             *(pd.read_csv(tmp_path / r / name) for r in ("whole", "broken"))
@@ -114,7 +122,9 @@ def test_scheduling_goes_on_after_a_stop_and_ends_the_same(tmp_path, label_fault
         (["auktion"], "Did you mean 'auction'"),
         (["auction", "env.buyers=7"], "env.buyers: can't change"),
         (["auction", "env.readings=a.csv"], "env.readings: unknown key"),
-        (["auction", "attacks.fgsm=null"], "attacks.fgsm: a reproduction can't"),
+        (["auction", "attacks.fgsm=null"], "attacks.fgsm: a reproduction can"),
+        (["auction", "stages.discriminator.filters=[]"], "stages.discriminator: a reproduction"),
+        (["auction", "budgets=[0,1]"], "budgets: needs two"),
         (["evasion", "env.readings=missing.csv"], "missing.csv"),
         (["scheduling", "workers=5000"], "workers: 5000 is more"),
     ],
