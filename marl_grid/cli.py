@@ -219,7 +219,7 @@ def show_list() -> None:
     print("Presets")
     for name, path in presets().items():
         summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
-        print(f"  {name:18}{summary}")
+        print(f"  {name:20}{summary}")
     groups = {
         "Any environment": {
             "algorithms": ALGORITHMS,
@@ -240,4 +240,4 @@ def show_list() -> None:
         print(f"\n{title}")
         for kind, names in kinds.items():
             if names:
-                print(f"  {kind:18}{', '.join(names)}")
+                print(f"  {kind:20}{', '.join(names)}")

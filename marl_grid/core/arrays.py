@@ -1,5 +1,6 @@
 """Array types. The first axis is always the episode; per-agent arrays have the agent second."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,14 @@ def group(prefix: str, arrays: Arrays) -> Arrays:
     """The inverse of `prefixed`."""
     start = f"{prefix}/"
     return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
+
+
+def read_only(arrays: Mapping[str, Array]) -> Arrays:
+    views = {name: a.view() if isinstance(a, np.ndarray) else a for name, a in arrays.items()}
+    for view in views.values():
+        if isinstance(view, np.ndarray):  # a filter's state may hold plain numbers
+            view.flags.writeable = False
+    return views
 
 
 class Ratio(NamedTuple):

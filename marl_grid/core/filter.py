@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
+import numpy as np
 from pydantic import PrivateAttr
 
 from marl_grid.core.arrays import Array, Arrays, Bools
 from marl_grid.core.draws import Draws
+from marl_grid.core.errors import InputError, located, suggest
 from marl_grid.core.settings import Component
 
 if TYPE_CHECKING:
@@ -90,7 +92,7 @@ class FilterChain:
         """Filter one step's observations and keep the new state. Any filter's flag counts."""
         flags: dict[str, Bools] = {}
         for place, screen in enumerate(self.filters):
-            result = screen(dict(observations), self.states[place], draws.stream(place))
+            result = _apply(screen, observations, self.states[place], draws.stream(place))
             observations = {**observations, **result.changes}
             self.states[place] = result.state
             for role, flagged in result.flags.items():
@@ -101,7 +103,7 @@ class FilterChain:
         """What each filter would get, and then the players. No state is kept."""
         trail = [observations]
         for place, screen in enumerate(self.filters):
-            result = screen(dict(trail[-1]), self.states[place], draws.stream(place))
+            result = _apply(screen, trail[-1], self.states[place], draws.stream(place))
             trail.append({**trail[-1], **result.changes})
         return trail
 
@@ -117,3 +119,40 @@ class FilterChain:
         chain = FilterChain(self.filters[:count])
         chain.states = self.states[:count]
         return chain
+
+
+def _apply(screen: Filter, seen: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:
+    if not screen.is_users:
+        return screen(dict(seen), state, draws)
+    try:
+        result = screen(screen.handed(seen), screen.handed(state), draws)
+    except KeyError as error:
+        error.add_note(f"The observations are: {', '.join(seen)}")
+        raise
+    with located(screen.name):
+        _check(result, seen)
+    return result
+
+
+def _check(result: object, seen: Arrays) -> None:
+    if not isinstance(result, Filtered):
+        raise InputError(f"must return Filtered(changes), not {type(result).__name__}")
+    for name, values in result.changes.items():
+        if name not in seen:
+            raise InputError(f"changes '{name}', which is no observation. {suggest(name, seen)}")
+        if not _fits(values, seen[name]):
+            raise InputError(f"'{name}' must stay an array with shape {seen[name].shape}")
+        if (np.isnan(values) & ~np.isnan(seen[name])).any():
+            raise InputError(f"puts NaN into '{name}'")
+    roles = [name.removesuffix(".acts") for name in seen if name.endswith(".acts")]
+    for role, flagged in result.flags.items():
+        if role not in roles:
+            raise InputError(f"flags '{role}', which is no role. {suggest(role, roles)}")
+        if not (_fits(flagged, acts := seen[f"{role}.acts"]) and flagged.dtype == bool):
+            raise InputError(f"the flags of '{role}' must be booleans with shape {acts.shape}")
+
+
+def _fits(values: object, own: Array) -> bool:
+    """All of an episode's agents may get one value."""
+    shared = (len(own), 1, *own.shape[2:])
+    return isinstance(values, np.ndarray) and values.shape in (own.shape, shared[: own.ndim])

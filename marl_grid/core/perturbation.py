@@ -92,7 +92,7 @@ class Perturbation(Component):
             for rows, member, own, own_draws in split(victim, seen, draws):
                 levers[rows] = self.levers(own, surface, (low[rows], high[rows]), member, own_draws)
             return levers
-        levers = np.asarray(self(seen, surface, limits, victim, draws))
+        levers = np.asarray(self(self.handed(seen), surface, limits, victim, draws))
         if levers.shape != low.shape or np.isnan(levers).any():
             raise InputError(f"{self.name}: must return numbers with shape {low.shape}")
         return np.clip(levers, low, high)

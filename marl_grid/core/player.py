@@ -40,7 +40,8 @@ class Scripted:
         self.script, self.simulation, self.role = script, simulation, role
 
     def act(self, observations: Arrays, draws: Draws) -> Array:
-        return np.asarray(self.script.act(self.simulation, self.role, observations, draws))
+        seen = self.script.handed(observations)
+        return np.asarray(self.script.act(self.simulation, self.role, seen, draws))
 
 
 def option_counts(space: Discrete | MultiDiscrete) -> Array:

@@ -17,6 +17,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from marl_grid.core.arrays import Array, Arrays, read_only
 from marl_grid.core.errors import InputError, suggest
 
 # A component in a config: its name, or a mapping of `name` and its settings.
@@ -69,6 +70,15 @@ class Component(Settings):
     """Something that a config picks by name or import path. Its fields are its settings."""
 
     name: str = ""
+
+    @property
+    def is_users(self) -> bool:
+        """The chain checks what users' components do. Ours are tested, and spared that time."""
+        return ":" in self.name
+
+    def handed(self, arrays: Mapping[str, Array]) -> Arrays:
+        """Observations share memory with the simulation's state, so a write would corrupt it."""
+        return read_only(arrays) if self.is_users else dict(arrays)
 
 
 S = TypeVar("S", bound=Settings)

@@ -46,7 +46,8 @@ def heat_map(results: Crossplay) -> Figure:
         text = f"{damage.value:z.1f} ± {damage.high - damage.value:.1f}"
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=ink)
         if attacks[row] in contest.adapted(defenses[column]):
-            axes.add_patch(Rectangle((column + 0.02, row + 0.06), 0.96, 0.88, fill=False, lw=1.6))
+            corner = column + 0.04, row + 0.1
+            axes.add_patch(Rectangle(corner, 0.92, 0.8, fill=False, lw=1.6, edgecolor=ink))
     axes.set_xticks(np.arange(len(defenses)) + 0.5, labels)
     axes.set_yticks(np.arange(len(attacks)) + 0.5, attacks)
     axes.invert_yaxis()
@@ -57,14 +58,16 @@ def heat_map(results: Crossplay) -> Figure:
 
 
 def damage_curves(results: Crossplay) -> Figure:
-    """A panel per defense: the untrained attacks, and the attackers that adapted to it."""
+    """A panel per defense: the untrained attacks, the attackers that adapted, and its worst."""
     contest = results.contest
     controls = [name for name, entrant in contest.attacks.items() if not entrant.learned]
     figure, places = panels(len(contest.defenses), columns=2, height=3.0, sharey=True)
     shared = {}
     for axes, defense in zip(places, contest.defenses, strict=True):
-        learned = contest.adapted(defense)
-        own = []
+        learned, own = contest.adapted(defense), []
+        title = f"Defense {defense}" + ("" if learned else " (not adapted to)")
+        if (worst := results.worst_attack.get(defense)) and worst not in learned + controls:
+            learned.append(worst)
         for attack in learned + controls:
             cells = [Cell(attack, budget, defense) for budget in results.budgets]
             if cells[0] not in results.figures:
@@ -85,7 +88,6 @@ def damage_curves(results: Crossplay) -> Figure:
                 shared[attack] = line
         if own:
             axes.legend(handles=own, loc="upper left", fontsize=8, handlelength=3)
-        title = f"Defense {defense}" + ("" if learned else " (not adapted to)")
         axes.set(title=fill(title, 44), xlabel="budget", ylabel="damage, %")
     if shared:
         figure.legend(handles=list(shared.values()), loc="outside lower center", ncols=4)

@@ -36,7 +36,8 @@ def _ranked(results: Crossplay) -> list[str]:
     damage = {name: results.damage(Cell(WORST, results.budgets[-1], name)) for name in order}
     listed = ", ".join(f"{name} {damage[name].value:.1f}%" for name in order)
     level = [name for name in order if (gap := shortfall(results, name, order[0])) and gap.low <= 0]
-    close = f"Within noise of {order[0]}: {', '.join(level)}." if level else ""
+    rivals = ", ".join("having no defense" if name == NONE else name for name in level)
+    close = f"Within noise of {order[0]}: {rivals}." if level else ""
     return [
         f"Ranked by their worst case, best first, with its damage: {listed}. "
         + (close or f"The lead of {order[0]} is beyond noise.")
@@ -115,6 +116,7 @@ def _verdict(results: Crossplay, defense: str) -> str:
             gain = percent(results.utility[worst] - results.utility[undefended], results.calm(NONE))
             verdict = by_sign(gain, "better than", "worse than", "within noise of")
             text += f", which is {verdict} no defense: {gain.show(unit=' points')} saved"
+            text += ", after its own cost,"
             text += f" against {undefended.attack}'s {results.damage(undefended).value:.1f}%"
         parts.append(f"{text}.")
     if backfired := _backfires(results, defense):

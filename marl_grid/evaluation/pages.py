@@ -26,6 +26,7 @@ _STYLE = {
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "figure.constrained_layout.hspace": 0.08,
     "legend.frameon": False,
     "text.parse_math": False,  # a dollar sign in a user's name is a dollar sign
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts

@@ -21,7 +21,7 @@ def defense_table(results: Crossplay) -> Table:
     rows, order = [], ranking(results)
     for defense in order:
         calm, worst = results.figures[Cell(NONE, 0.0, defense)], results.worst_attack.get(defense)
-        gap = shortfall(results, defense, order[0])
+        gap = shortfall(results, defense, order[0]) if contest.adapted(defense) else None
         rows.append(
             [
                 defense,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -79,7 +80,9 @@ def empty_folder(folder: str | Path) -> Path:
         names = {entry.name for entry in path.iterdir()} if path.is_dir() else set()
         if names and not (_LOCK in names and names <= left):
             other = (
-                f"Go on with marl-grid resume {path}, or choose" if CONFIG in names else "Choose"
+                f"Go on with marl-grid resume {shlex.quote(str(path))}, or choose"
+                if CONFIG in names
+                else "Choose"
             )
             raise InputError(f"{path}: is not empty. {other} another folder with --out.")
         path.mkdir(parents=True, exist_ok=True)

@@ -4,6 +4,9 @@ from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from marl_grid.core.chain import Episodes, Match, Rollout
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import InputError, located, suggest
 from marl_grid.core.filter import Filter
@@ -100,6 +103,8 @@ class Plan(Arena):
             filters.append(screen := catalog.make_filter(spec, type(simulation), key))
             with located(key):
                 screen.check(simulation, earlier)
+                if screen.is_users and type(screen).fit is Filter.fit:  # it can be tried at once
+                    Rollout(Match(simulation, {}, [screen]), Episodes(0, "train", np.arange(2)))
         guard = self._guard(stage, simulation, filters, where)
         stage.filters = [screen.model_dump(mode="json") for screen in filters]
         method = None

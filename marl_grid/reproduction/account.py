@@ -34,7 +34,7 @@ def write_account(
         display.advance(1, 1)
     claims = [claim for claim in exhibits if isinstance(claim, Claim)]
     if request.quick or len(first.lineups) == 1:
-        withheld = "none: a quick run" if request.quick else "none: one seed"
+        withheld = "no verdict (quick run)" if request.quick else "no verdict (one seed)"
         claims = [claim._replace(verdict=withheld) for claim in claims]
     sheets = [sheet for sheet in exhibits if isinstance(sheet, Sheet)]
     plots = [plot for plot in exhibits if isinstance(plot, Plot)]

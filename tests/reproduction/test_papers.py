@@ -24,7 +24,7 @@ def test_the_auction(tmp_path, label_faults):
     small += [f"stages.{s}discriminator.filters.0.updates=5" for s in ("", "sellers_")]
     result = marl_grid.reproduce("auction", small, quick=True, out=tmp_path, quiet=True)
     assert len(label_faults) == 4 and not any(label_faults)
-    assert set(result.claims.verdict) == {"none: a quick run"} and result.table.quick.all()
+    assert set(result.claims.verdict) == {"no verdict (quick run)"} and result.table.quick.all()
     assert "(quick)</h1>" in (tmp_path / "report.html").read_text()
     # The published reward makes the least bid cheap, and leaves demand unmet.
     cost, unmet = (
@@ -91,7 +91,7 @@ def test_scheduling_goes_on_after_a_stop_and_ends_the_same(tmp_path, label_fault
 
     whole, begin = reproduce("whole"), ProgressLog.begin
     assert len(label_faults) == 3 and not any(label_faults)
-    assert set(whole.claims.verdict) == {"none: one seed"}
+    assert set(whole.claims.verdict) == {"no verdict (one seed)"}
     ruled, free = (
         value(whole, "Figures 6 and 7", "0.09", rule)
         for rule in ("highest weight first", "no priority")

@@ -17,7 +17,7 @@ def draw_day(figure: Figure, logs: Mapping[str, Floats]) -> None:
     """Each log is the first day's, (slots, LOG)."""
     figure.set_size_inches(10, 5.2)
     panels = figure.subplots(2, 3, sharex=True).ravel()
-    for label, rows in logs.items():
+    for dashes, (label, rows) in zip(("-", "--"), logs.items(), strict=False):
         log = dict(zip(LOG, rows.T, strict=True))
         curves = {
             "Market: price": log["paid"] / np.where(log["traded_kwh"], log["traded_kwh"], np.nan),
@@ -29,9 +29,12 @@ def draw_day(figure: Figure, logs: Mapping[str, Floats]) -> None:
         }
         hours = 12 + (np.arange(len(rows)) + 0.5) * 24 / len(rows)
         for axes, (title, curve) in zip(panels, curves.items(), strict=True):
-            axes.plot(hours, curve, marker=".", label=label)
+            axes.plot(hours, curve, dashes, marker=".", label=label)
             axes.set_title(title)
             axes.set_xticks(range(12, 37, 6), ["12:00", "18:00", "0:00", "6:00", "12:00"])
+    for axes in panels:
+        if not any(np.any(line.get_ydata()) for line in axes.lines):
+            axes.set_ylim(-0.05, 1)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
 
 

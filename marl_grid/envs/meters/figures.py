@@ -50,7 +50,8 @@ def detection_charts(results: Figures) -> list[Chart]:
         name
         for met in results.values()
         for name, outcome in met.items()
-        if _curve(outcome, "recall").any()
+        # An evader that reports too much steals no days.
+        if _curve(outcome, "recall").any() and outcome.values.get(("detector", "damage"), 1) > 0
     )
     if not attacks:
         return []
