@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -67,6 +68,28 @@ def bare_loop(config, seconds):
     return loop(plan.simulation, step.stage, step.method, episodes, seconds)
 
 
+def products_alone(config, seconds):
+    """The ceiling for any PPO: its networks' matrix products, in the cache, and nothing else."""
+    import torch
+
+    _, step, _, _ = prepare(config)
+    rows, epochs, products = step.method.minibatch, step.method.epochs, []
+    for role, learner in step.stage.learn.items():
+        player = step.lineup.players[role]
+        for outputs in (player.head.outputs, 1):
+            widths = player.layout.width, *learner.network["hidden"], outputs
+            for layer, (before, after) in enumerate(pairwise(widths)):
+                x, w, g = (torch.randn(s) for s in ((rows, before), (after, before), (rows, after)))
+                products += [(x, w.T)] * (1 + epochs) + [(g, w)] * (epochs if layer else 0)
+                products += [(g.T, x) if layer else (x.T, g)] * epochs
+    steps, start = 0, time.perf_counter()
+    while time.perf_counter() - start < seconds:
+        for left, right in products:
+            torch.mm(left, right)
+        steps += rows * len(step.stage.learn)
+    return steps, steps * epochs, time.perf_counter() - start
+
+
 def stock_rllib(config, seconds, envs):
     from stock import counts, stock_algorithm
 
@@ -92,6 +115,8 @@ def main():
         calls = {"marl-grid train": (ours, config)}
         if load_config(config).env["name"] == "market":
             calls["bare loop"] = bare_loop, config, options.seconds
+        if Path(config).stem.endswith("ppo"):
+            calls["matrix products alone"] = products_alone, config, 2
         for envs in STOCK_ENVS[Path(config).stem]:
             calls[f"stock RLlib, {envs} envs"] = stock_rllib, config, options.seconds, envs
         # In turns, so that a slow spell of the machine doesn't fall on one of them alone.

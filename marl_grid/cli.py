@@ -1,5 +1,7 @@
 """The `marl-grid` command. Imports wait until a command runs, so that --help is quick."""
 
+import atexit
+import gc
 import json
 import sys
 from collections.abc import Iterator
@@ -63,6 +65,12 @@ def _one_message() -> Iterator[None]:
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)
         raise typer.Exit(128 + getattr(stop, "number", 2)) from None
+
+
+@app.callback()
+def _leave_quickly() -> None:
+    # On its way out, Python would search torch's and Ray's objects for garbage for a second.
+    atexit.register(gc.freeze)
 
 
 @app.command()

@@ -13,7 +13,7 @@ from numba import njit
 from marl_grid.core.arrays import Floats, Ints
 
 
-@lru_cache(maxsize=8192, typed=True)  # every batch asks for the same streams again
+@lru_cache(maxsize=2**15, typed=True)  # every batch asks for each step's streams again
 def derive(*labels: object) -> int:
     """A 63-bit seed from labels, the same in every process."""
     digest = blake2b("/".join(map(str, labels)).encode(), digest_size=8).digest()
