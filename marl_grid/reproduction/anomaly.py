@@ -118,7 +118,7 @@ def _classifiers(played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
         "It beats four earlier systems",
         "Table 2: their AUC is 0.690 to 0.746",
         "Not run",
-        "None",
+        "No control",
         NOT_COMPARABLE,
         "They are other papers' systems, which we don't rebuild.",
     )
@@ -164,7 +164,7 @@ def _classifiers(played: Mapping[str, Metrics]) -> Iterator[Exhibit]:
         "It needs less training data, and does better against unknown attacks",
         "Sections 4.4.1 and 4.4.2; the paper has no experiment on either",
         "Not run",
-        "None",
+        "No control",
         NOT_COMPARABLE,
         "No sizes or attacks are given to compare at.",
     )
@@ -207,7 +207,7 @@ def _epochs(runs: Mapping[str, Trained], played: Mapping[str, Metrics]) -> Itera
         "Its learning curve compares well with four other models'",
         "Figure 2",
         "Only its own curve is drawn",
-        "None",
+        "No control",
         NOT_COMPARABLE,
         "The text doesn't name the four, and gives none of their values.",
     )
