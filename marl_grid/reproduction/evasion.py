@@ -178,7 +178,7 @@ def _attacks(run: Trained, played: Bare) -> Iterator[Exhibit]:
     for attack, stated, least in (("ddqn", "41.6 to 46.8", 41.6), ("fgsm", "26.8 to 42.8", 26.7)):
         falls = _leads(played[attack], played[attack], "ACC", "ACC adv")
         yield Claim(
-            f"{ATTACKS[attack]} samples lower the detector's accuracy",
+            f"{ATTACKS[attack]} samples lower accuracy as far as stated",
             f"By {stated} points",
             f"Points, {span(falls)}",
             "A detector that passes every evasion sample falls to 50% or below",
@@ -229,7 +229,7 @@ def _hardening(run: Trained, bare: Bare) -> Iterator[Exhibit]:
         yield _holds(f"Adversarial training stops {name} samples", levels, table, most)
         falls, rises = _leads(bare[attack], cases, "ASR"), _leads(cases, bare[attack], "ACC adv")
         yield Claim(
-            f"Adversarial training takes away most of {name}'s success",
+            f"Adversarial training cuts {name}'s success as far as stated",
             changes,
             f"Fall in ASR, {span(falls)}. Rise in ACC adv, {span(rises)}",
             "Without hardening: 0",
