@@ -77,7 +77,9 @@ class Blindfold(Filter):
 
 class Broken(Filter):
     def __call__(self, observations, state, draws):
-        raise ZeroDivisionError(f"a bug in process {os.getpid()}")
+        if observations["step"].any():  # the first step is tried before any training
+            raise ZeroDivisionError(f"a bug in process {os.getpid()}")
+        return Filtered({})
 
 
 class Rounding(DifferentiableFilter):
@@ -147,7 +149,7 @@ class Fussy(Filter):
     limit: int = 0
 
     def __call__(self, observations, state, draws):
-        if self.limit < 0:
+        if self.limit < 0 and observations["step"].any():
             raise ZeroDivisionError("a bug for negative limits")
         return Filtered({})
 

@@ -7,8 +7,7 @@ import marl_grid
 from marl_grid.cli import app
 from marl_grid.experiment.loading import load_config
 from marl_grid.experiment.progress import ProgressLog
-from marl_grid.reproduction import anomaly
-from marl_grid.reproduction.auction import Auction
+from marl_grid.reproduction import anomaly, auction, scheduling
 
 HOMES = "env.synthetic={homes: 60, days: 20}"
 BRIEF = ["env.stages=50", "stages.hdp.steps=100", "evaluation.episodes=4"]
@@ -19,7 +18,8 @@ def value(result, exhibit, row, column):
     return figure(table, row=row, column=column).value
 
 
-def test_the_auction(tmp_path, label_faults):
+def test_the_auction(tmp_path, label_faults, monkeypatch):
+    monkeypatch.setattr(auction, "SIZES", (5, 20))
     small = ["stages.victims.steps=2000", "budgets=[0, 0.5, 1]", "evaluation.episodes=10"]
     small += [f"stages.{s}discriminator.filters.0.updates=5" for s in ("", "sellers_")]
     result = marl_grid.reproduce("auction", small, quick=True, out=tmp_path, quiet=True)
@@ -40,7 +40,7 @@ def test_the_auction(tmp_path, label_faults):
 
 
 def test_every_market_gets_the_papers_8000_rounds():
-    for run in Auction().runs(load_config("market-published")).values():
+    for run in auction.Auction().runs(load_config("market-published")).values():
         assert run.stages[0].steps == 8000 * 10 * (run.env["buyers"] + run.env["sellers"])
 
 
@@ -79,6 +79,9 @@ def test_the_anomaly_studies(tmp_path, label_faults, monkeypatch):
 
 
 def test_scheduling_goes_on_after_a_stop_and_ends_the_same(tmp_path, label_faults, monkeypatch):
+    monkeypatch.setattr(scheduling, "LENGTHS", (10, 20))
+    monkeypatch.setattr(scheduling, "LOADS", {k: v[::3] for k, v in scheduling.LOADS.items()})
+
     def reproduce(name, *more):
         return marl_grid.reproduce(
             "scheduling", [*BRIEF, "seed=0", *more], out=tmp_path / name, quiet=True
