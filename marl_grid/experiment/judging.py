@@ -44,7 +44,14 @@ class Jury:
     def __init__(self, folders: Sequence[Path], config: Config) -> None:
         self.config, self.folders = config, folders
         names = [folder.resolve().name for folder in folders]
-        self.title, self.notes = ", ".join(names), list[str]()
+        # Reports get passed around, so they show no path outside the working folder.
+        titles = [
+            name
+            if folder.is_absolute() or folder.name != name or ".." in folder.parts
+            else str(folder)
+            for folder, name in zip(folders, names, strict=True)
+        ]
+        self.title, self.notes = ", ".join(titles), list[str]()
         self.suffixes = [
             (f"@{name}" if names.count(name) == 1 else f"@{name}-{place + 1}") if place else ""
             for place, name in enumerate(names)

@@ -22,7 +22,8 @@ def test_the_check_finds_both_faults():
 
 
 @pytest.mark.parametrize("env", SMALL)
-def test_long_names_are_neither_clipped_nor_overlap(env, tmp_path, label_faults):
+def test_long_names_are_neither_clipped_nor_overlap(env, tmp_path, label_faults, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     settings, screen, menu = SMALL[env]
     stages = "".join(
         f"  - {{name: {DEFENSE[:-1]}{n}, filters: [{', '.join([screen] * n)}]}}\n"
@@ -34,6 +35,6 @@ def test_long_names_are_neither_clipped_nor_overlap(env, tmp_path, label_faults)
     config.write_text(
         f"env: {{name: {env}, {settings}}}\nattacks: {{{ATTACKER}: random}}\nstages:\n{stages}"
     )
-    result = marl_grid.run(config, ["evaluation.episodes=4"], out=tmp_path / "<b>x", quiet=True)
+    result = marl_grid.run(config, ["evaluation.episodes=4"], out="<b>x</b>", quiet=True)
     assert len(label_faults) >= 4 and not any(label_faults)
-    assert "<h1>&lt;b&gt;x</h1>" in (result.folder / "report.html").read_text()
+    assert "<h1>&lt;b&gt;x&lt;/b&gt;</h1>" in (result.folder / "report.html").read_text()
