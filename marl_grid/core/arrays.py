@@ -43,7 +43,7 @@ class Ratio(NamedTuple):
     weight: Floats
 
     @classmethod
-    def per_episode(cls, total: Floats) -> "Ratio":
+    def per_episode(cls, total: Floats) -> Ratio:
         return cls(total, np.ones(total.shape))
 
     def mean(self) -> float:

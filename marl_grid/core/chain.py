@@ -31,12 +31,12 @@ class Episodes:
     replicas: int = 1  # this many episodes in a row share a world, but not their players' noise
     picks: Ints | None = None  # each episode's place in `budgets`, if that isn't drawn
 
-    def batches(self, simulation: Simulation) -> Iterator["Episodes"]:
+    def batches(self, simulation: Simulation) -> Iterator[Episodes]:
         size = max(1, BATCH_AGENTS // (simulation.footprint * self.replicas)) * self.replicas
         for start in range(0, len(self.numbers), size):
             yield self.part(slice(start, start + size))
 
-    def part(self, chosen: slice | Bools) -> "Episodes":
+    def part(self, chosen: slice | Bools) -> Episodes:
         picks = None if self.picks is None else self.picks[chosen]
         return replace(self, numbers=self.numbers[chosen], picks=picks)
 
@@ -131,7 +131,7 @@ class Rollout:
             player, filters = self.match.substitute, FilterChain([])
         return Target(self.simulation, player, filters, self._attack_memory, self._rehearsal)
 
-    def _rehearsal(self) -> "Rollout":
+    def _rehearsal(self) -> Rollout:
         calm = Episodes(0, "train", np.arange(_REHEARSED), [self.simulation.budgets[-1]])
         return Rollout(replace(self.match, perturbation=None), calm)
 

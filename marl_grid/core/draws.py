@@ -26,7 +26,7 @@ class Draws(NamedTuple):
     key: int
     episodes: Ints
 
-    def stream(self, *labels: object) -> "Draws":
+    def stream(self, *labels: object) -> Draws:
         """An independent stream. Asking twice for the same labels gives the same numbers."""
         return Draws(derive(self.key, *labels), self.episodes)
 

@@ -53,7 +53,7 @@ class Layout:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Layout":
+    def from_arrays(cls, arrays: Arrays) -> Layout:
         fields = {}
         for name, row in sorted(arrays.items(), key=lambda item: item[1][0]):
             _, low, high, centre, scale, per_agent, exposed, *shape = row.tolist()

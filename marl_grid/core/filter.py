@@ -29,7 +29,7 @@ class Filtered(NamedTuple):
 
 class Examples(Protocol):
     def __call__(
-        self, episodes: int, *, attacked: bool, split: "Split" = "train", during: str | None = None
+        self, episodes: int, *, attacked: bool, split: Split = "train", during: str | None = None
     ) -> Arrays:
         """Observations as they would reach the filter, with all steps along the first axis.
 
@@ -115,7 +115,7 @@ class FilterChain:
             gradients = screen.backward(gradients, *ends, draws.stream(place), straight_through)
         return gradients
 
-    def first(self, count: int) -> "FilterChain":
+    def first(self, count: int) -> FilterChain:
         chain = FilterChain(self.filters[:count])
         chain.states = self.states[:count]
         return chain

@@ -49,11 +49,11 @@ class Surface:
 class Target:
     """What an attack is handed: the victim behind its filters, or the attacker's substitute."""
 
-    simulation: "Simulation"
+    simulation: Simulation
     player: Player
     filters: FilterChain  # to `probe`, never to `commit`
     memory: dict[str, Any]  # the attack's own, kept for these episodes
-    rehearsal: Callable[[], "Rollout"]  # a few training episodes of these players, left alone
+    rehearsal: Callable[[], Rollout]  # a few training episodes of these players, left alone
 
     @property
     def has_own_network(self) -> bool:

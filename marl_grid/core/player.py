@@ -36,7 +36,7 @@ class Script(Component):
 class Scripted:
     """A script in a role."""
 
-    def __init__(self, script: Script, simulation: "Simulation", role: str) -> None:
+    def __init__(self, script: Script, simulation: Simulation, role: str) -> None:
         self.script, self.simulation, self.role = script, simulation, role
 
     def act(self, observations: Arrays, draws: Draws) -> Array:
@@ -51,7 +51,7 @@ def option_counts(space: Discrete | MultiDiscrete) -> Array:
 class Random(Script):
     """Every action is equally likely."""
 
-    def act(self, simulation: "Simulation", role: str, observations: Arrays, draws: Draws) -> Array:
+    def act(self, simulation: Simulation, role: str, observations: Arrays, draws: Draws) -> Array:
         space = simulation.roles[role].actions
         share = draws.uniform(simulation.roles[role].count, *(space.shape or ()))
         if isinstance(space, Box):

@@ -81,12 +81,10 @@ class Component(Settings):
         return read_only(arrays) if self.is_users else dict(arrays)
 
 
-S = TypeVar("S", bound=Settings)
-C = TypeVar("C", bound=Component)
 _imported: set[str] = set()
 
 
-def parse(kind: type[S], given: object, where: str = "") -> S:
+def parse[S: Settings](kind: type[S], given: object, where: str = "") -> S:
     """Check settings, and name the first wrong one by its dotted key under `where`."""
     try:
         return kind.model_validate(given)
@@ -125,7 +123,9 @@ def user_modules() -> list[str]:
     return [str(path) for path in paths if not {"site-packages", "dist-packages"} & set(path.parts)]
 
 
-def find(name: object, bases: tuple[type[T], ...], known: Mapping[str, str], where: str) -> type[T]:
+def find[T](
+    name: object, bases: tuple[type[T], ...], known: Mapping[str, str], where: str
+) -> type[T]:
     """The class behind a built-in name, or behind an import path such as `my_file:MyFilter`."""
     if not isinstance(name, str):
         raise InputError(f"{where}: needs a name. {suggest('', known)}")
@@ -143,5 +143,7 @@ def find(name: object, bases: tuple[type[T], ...], known: Mapping[str, str], whe
     return found
 
 
-def build(spec: Mapping[str, Any], base: type[C], known: Mapping[str, str], where: str) -> C:
+def build[C: Component](
+    spec: Mapping[str, Any], base: type[C], known: Mapping[str, str], where: str
+) -> C:
     return parse(find(spec.get("name"), (base,), known, where), dict(spec), where)

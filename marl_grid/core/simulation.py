@@ -95,7 +95,7 @@ Figures = Mapping[str, Mapping[str, Outcome]]
 class Chart(NamedTuple):
     title: str
     note: str
-    figure: "Figure"
+    figure: Figure
 
 
 class Simulation(ABC):
@@ -163,7 +163,7 @@ class Simulation(ABC):
         each of the victims. Filters see this only while they are fitted."""
 
     @abstractmethod
-    def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
+    def draw_episode(self, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
         """Draw one episode for the report, from its states under each named attack."""
 
     def over(self, state: Arrays) -> bool:
@@ -175,7 +175,7 @@ class Simulation(ABC):
         coming. Learners value what would have followed."""
         return None
 
-    def charts(self, results: "Figures") -> list["Chart"]:
+    def charts(self, results: Figures) -> list[Chart]:
         """The domain's own charts, from the figures of each defense and attack."""
         return []
 

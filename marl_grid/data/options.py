@@ -28,7 +28,7 @@ def _unit(word: str) -> str:
 def _zone(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError(f"{name!r} is not a time zone such as Europe/London or UTC") from None
     return name
 

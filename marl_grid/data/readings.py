@@ -81,7 +81,7 @@ class Readings:
             f"Left out: {', '.join(left) or 'nothing'}; {gaps}."
         )
 
-    def resampled(self, minutes: int) -> "Readings":
+    def resampled(self, minutes: int) -> Readings:
         """Sums over a coarser interval, missing where any part is."""
         now = self.interval_minutes
         if minutes == now:

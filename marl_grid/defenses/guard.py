@@ -59,7 +59,7 @@ class Guard(Filter):
         }
         return self._build(Layout(fields | changes), seed)
 
-    def played_by(self, player: NetworkPlayer) -> "Guard":
+    def played_by(self, player: NetworkPlayer) -> Guard:
         twin = self.model_copy()
         twin._player = player
         return twin

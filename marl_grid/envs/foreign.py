@@ -148,7 +148,7 @@ class Foreign(Simulation):
     def tampered(self, state: Arrays) -> Bools:
         return np.zeros((len(state["budget"]), 1), bool)
 
-    def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
+    def draw_episode(self, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
         figure.set_size_inches(7, 3.2)
         axes = figure.subplots()
         for label, states in plays.items():

@@ -44,7 +44,7 @@ def drawing() -> Iterator[None]:
         yield
 
 
-def embed(figure: "Figure", name: str, out: Path, chart_format: str | None) -> str:
+def embed(figure: Figure, name: str, out: Path, chart_format: str | None) -> str:
     """The source of an image. With a `chart_format`, it is also saved in `out`/charts."""
     if chart_format:
         (out / "charts").mkdir(exist_ok=True)

@@ -83,7 +83,7 @@ def _read(path: Path) -> Checkpoint | None:
         version, sums = manifest["format"], manifest["crc32"]
         files = {name: (path / name).read_bytes() for name in sums}
         memory, counts = files[_MEMORY], (manifest["iteration"], manifest["seconds"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         return None
     if version != FORMAT:
         raise InputError(f"{path}: has format {version}. Upgrade marl_grid to resume it.")

@@ -28,7 +28,7 @@ class Record(NamedTuple):
     data: dict[str, str]  # path -> SHA-256
 
     @classmethod
-    def now(cls, evaluates: bool, settings: Iterable[Settings]) -> "Record":
+    def now(cls, evaluates: bool, settings: Iterable[Settings]) -> Record:
         versions = {name: version(name) for name in ("marl-grid", "numpy", "ray", "torch")}
         data = {}
         for path in {path for one in settings for path in data_files(one.model_dump())}:
@@ -37,14 +37,14 @@ class Record(NamedTuple):
         return cls(evaluates, versions | {"python": platform.python_version()}, data)
 
     @classmethod
-    def read(cls, folder: Path) -> "Record":
+    def read(cls, folder: Path) -> Record:
         try:
             saved = json.loads((folder / _RECORD).read_bytes())
             return cls(*(saved[name] for name in cls._fields))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder / _RECORD}: is missing or damaged ({error!r})") from None
 
-    def check_data(self, now: "Record") -> None:
+    def check_data(self, now: Record) -> None:
         for path, digest in now.data.items():
             if digest not in self.data.values():
                 raise InputError(f"{path}: isn't the data that this run began with")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from marl_grid.experiment.plan import Plan
 
 
-def league_steps(plan: "Plan", stage: Stage, where: str) -> Iterator[Step]:
+def league_steps(plan: Plan, stage: Stage, where: str) -> Iterator[Step]:
     """The plan must take each step before it asks for the next."""
     settings, simulation = stage.league, plan.simulation
     assert settings

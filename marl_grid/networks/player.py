@@ -62,14 +62,14 @@ class NetworkPlayer:
         menu: str | None,
         seed: int,
         reads: Sequence[str] | None = None,
-    ) -> "NetworkPlayer":
+    ) -> NetworkPlayer:
         spec = simulation.roles[role]
         architecture.prepare(simulation.settings)
         table = spec.menus[menu] if menu else None
         layout, threshold = simulation.layout(role, reads), 0.0 if spec.graded else None
         return cls(role, layout, spec.actions, architecture, menu, table, seed, threshold)
 
-    def sized_for(self, simulation: Simulation) -> "NetworkPlayer":
+    def sized_for(self, simulation: Simulation) -> NetworkPlayer:
         """Itself, or where its network can be resized and must be, a copy that fits."""
         if not (self.architecture.resizable and self.role in simulation.roles):
             return self

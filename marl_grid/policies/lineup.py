@@ -32,18 +32,18 @@ class Lineup:
     interim: bool = False  # a league's, on the way to its defense
 
     @classmethod
-    def mixed(cls, mixture: Mixture, env: dict[str, Any]) -> "Lineup":
+    def mixed(cls, mixture: Mixture, env: dict[str, Any]) -> Lineup:
         roles = mixture.members[0].players
         return cls(env, dict.fromkeys(roles, mixture), [MixedFilters.of(mixture)])
 
-    def unmixed(self) -> "Lineup":
+    def unmixed(self) -> Lineup:
         """A mixture of one member is that member."""
         only = self.filters[0] if len(self.filters) == 1 else None
         if isinstance(only, MixedFilters) and only.mixture.shares.max() == 1:
             return only.mixture.members[only.mixture.heaviest]
         return self
 
-    def without_attacker(self, simulation: Simulation) -> "Lineup":
+    def without_attacker(self, simulation: Simulation) -> Lineup:
         players = {role: seat for role, seat in self.players.items() if role != simulation.attacker}
         return replace(self, players=players, learned=(), record={})
 

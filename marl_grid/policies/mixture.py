@@ -24,7 +24,7 @@ class Mixture:
     """As a seat, it stands for each member's player of that role. The episode's `lot` picks the
     member, so its filters and all its roles go together. No attacker's policy can read it."""
 
-    def __init__(self, members: Sequence["Lineup"], shares: Floats | None = None) -> None:
+    def __init__(self, members: Sequence[Lineup], shares: Floats | None = None) -> None:
         self.members = list(members)
         self.shares = np.full(len(members), 1 / len(members)) if shares is None else shares
 
@@ -91,7 +91,7 @@ class MixedFilters(Filter):
     _mixture: Mixture = PrivateAttr()
 
     @classmethod
-    def of(cls, mixture: Mixture) -> "MixedFilters":
+    def of(cls, mixture: Mixture) -> MixedFilters:
         screen = cls()
         screen._mixture = mixture
         return screen

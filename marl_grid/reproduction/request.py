@@ -19,7 +19,7 @@ class Request(NamedTuple):
     runs: list[str]
 
     @classmethod
-    def read(cls, folder: Path) -> "Request":
+    def read(cls, folder: Path) -> Request:
         try:
             saved = json.loads((folder / REQUEST).read_bytes())
             return cls(*(saved[name] for name in cls._fields))

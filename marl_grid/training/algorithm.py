@@ -62,7 +62,7 @@ class _Shared:
     def __init__(self, job: Job) -> None:
         self.job = job
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Shared":
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Shared:
         return self
 
 

@@ -81,7 +81,7 @@ def _digester() -> Callable[[], str | None]:
 code_digest = lru_cache(_digester())
 
 
-def _on_each_node(function: Callable[[], R]) -> dict[str, R]:
+def _on_each_node[R](function: Callable[[], R]) -> dict[str, R]:
     """By the name of each node that can take work."""
     task, calls = ray.remote(num_cpus=0)(function), {}
     for node in ray.nodes():
@@ -159,7 +159,7 @@ def fetch(calls: Any) -> Any:
         raise
 
 
-def spread(
+def spread[T, R](
     work: Callable[[T], R],
     items: Iterable[T],
     threads: int,

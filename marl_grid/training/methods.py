@@ -25,15 +25,13 @@ class BatchBuilder(Protocol):
     scalars: dict[str, float]  # about the last round, for learning curves
     memory: Arrays  # what it keeps between rounds, which goes into checkpoints
 
-    def __call__(
-        self, fresh: "Transitions", module: Any, rng: np.random.Generator
-    ) -> Arrays | None:
+    def __call__(self, fresh: Transitions, module: Any, rng: np.random.Generator) -> Arrays | None:
         """The columns that one role's loss needs, or None to skip this round."""
 
 
 class Parts(NamedTuple):
-    module: type["ArrayModule"]
-    learner: type["ArrayLearner"]
+    module: type[ArrayModule]
+    learner: type[ArrayLearner]
     builder: Any  # called with (method, discount), it returns a BatchBuilder
 
 

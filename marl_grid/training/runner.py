@@ -26,7 +26,7 @@ class Sample(NamedTuple):
     metrics: Metrics
 
     @classmethod
-    def join(cls, parts: list["Sample"]) -> "Sample":
+    def join(cls, parts: list[Sample]) -> Sample:
         transitions = {
             role: Transitions.join([part.transitions[role] for part in parts])
             for role in parts[0].transitions

@@ -25,16 +25,14 @@ class Transitions:
         """Generalized advantage estimates."""
         return _gae(self.rewards, values, self.following, discount, decay)
 
-    def cut_short(self, acting: Bools, stopped: Bools, features: Floats) -> "Transitions":
+    def cut_short(self, acting: Bools, stopped: Bools, features: Floats) -> Transitions:
         """`acting` is as in `from_steps`. `features` are (episodes, agents, width)."""
         last = (acting.cumsum().reshape(acting.shape) * acting).max(axis=0) - 1
         stopped = stopped & (last >= 0)
         return replace(self, cut=last[stopped], beyond=features[stopped])
 
     @classmethod
-    def from_steps(
-        cls, decisions: Sequence[Arrays], acting: Bools, rewards: Floats
-    ) -> "Transitions":
+    def from_steps(cls, decisions: Sequence[Arrays], acting: Bools, rewards: Floats) -> Transitions:
         """From each step's rows. `acting` and `rewards` are (steps, episodes, agents)."""
         columns = {
             name: np.concatenate([step[name] for step in decisions]) for name in decisions[0]
@@ -43,7 +41,7 @@ class Transitions:
         return cls(columns, *_link(acting.reshape(steps, -1), rewards.reshape(steps, -1)))
 
     @classmethod
-    def join(cls, parts: Sequence["Transitions"]) -> "Transitions":
+    def join(cls, parts: Sequence[Transitions]) -> Transitions:
         if len(parts) == 1:
             return parts[0]
         starts = np.cumsum([0, *map(len, parts[:-1])])

@@ -15,7 +15,7 @@ class Moment(NamedTuple):
     over: bool
 
     @classmethod
-    def at(cls, step: int, settings: GridSettings) -> "Moment":
+    def at(cls, step: int, settings: GridSettings) -> Moment:
         day, within = divmod(step, settings.slots * settings.stages + 1)
         slot, stage = divmod(within, settings.stages)
         return cls(day, slot, stage, slot == settings.slots, day == settings.days)

@@ -23,7 +23,7 @@ COLUMNS = (
 _KEPT = ("detector", "roc_auc"), ("detector", "inspections"), ("attacker", "stolen_share")
 
 
-def grid_metrics(grid: "Grid", state: dict[str, Any]) -> Metrics:
+def grid_metrics(grid: Grid, state: dict[str, Any]) -> Metrics:
     days, books, traders = grid.settings.days, state["books"], grid.seats.traders
     log = dict(zip(LOG, np.moveaxis(state["log"], 3, 0), strict=True))
     total = {name: part.sum(axis=(1, 2)) for name, part in log.items()}

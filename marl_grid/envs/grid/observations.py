@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 PLAN = Field(0, 1, centre=0.5, scale=0.5, shape=(7,))
 
 
-def observe(grid: "Grid", state: dict[str, Any], now: Moment) -> Arrays:
+def observe(grid: Grid, state: dict[str, Any], now: Moment) -> Arrays:
     episodes = len(state["budget"])
     seen = {
         **state["seen_market"],
@@ -37,7 +37,7 @@ def observe(grid: "Grid", state: dict[str, Any], now: Moment) -> Arrays:
     return seen | {"attacker.plan": plan, "attacker.acts": np.full((episodes, 1), now.opens_slot)}
 
 
-def market_view(grid: "Grid", state: dict[str, Any], now: Moment) -> Arrays:
+def market_view(grid: Grid, state: dict[str, Any], now: Moment) -> Arrays:
     """A declaration travels with the slot's reading. Where that is late, the last one stands."""
     seen = grid.market.observe(state["market"])
     if not (now.slot and grid.settings.couplings.readings):
@@ -51,7 +51,7 @@ def market_view(grid: "Grid", state: dict[str, Any], now: Moment) -> Arrays:
     return seen | republish(seen, stands)
 
 
-def detector_view(grid: "Grid", state: dict[str, Any], now: Moment, draws: Draws) -> Arrays:
+def detector_view(grid: Grid, state: dict[str, Any], now: Moment, draws: Draws) -> Arrays:
     """A reading that hasn't arrived by the verdict is lost, with its slot's EV energy."""
     bought = state["bought"]
     if now.verdict and grid.settings.couplings.readings:

@@ -40,7 +40,7 @@ def slot_shares(intervals: int, slots: int) -> Floats:
     return shares
 
 
-def plan_day(grid: "Grid", state: dict[str, Any], day: int) -> None:
+def plan_day(grid: Grid, state: dict[str, Any], day: int) -> None:
     """Each household's load and bill in each slot, now that the day's reports are made."""
     fleet, meters = state["meters"], grid.meters
     rows = fleet["first"] + meters.settings.history + day
@@ -56,7 +56,7 @@ def plan_day(grid: "Grid", state: dict[str, Any], day: int) -> None:
     state["feeder_extra"] = np.zeros((len(hidden), grid.seats.buses[0]))
 
 
-def close_slot(grid: "Grid", state: dict[str, Any], now: Moment, draws: Draws) -> Arrays:
+def close_slot(grid: Grid, state: dict[str, Any], now: Moment, draws: Draws) -> Arrays:
     """Returns the traders' rewards."""
     settings, seats, wires, market = grid.settings, grid.seats, grid.wires, state["market"]
     hours, load = 24 / settings.slots, state["load"][..., now.slot]

@@ -16,7 +16,7 @@ class Seats:
     buses: tuple[int, int]  # feeders, and the buses of each
 
     @classmethod
-    def of(cls, households: int, traders: int, sgus: int, feeder: Ints, lines: Lines) -> "Seats":
+    def of(cls, households: int, traders: int, sgus: int, feeder: Ints, lines: Lines) -> Seats:
         homes = np.arange(households)
         # Buyers and sellers take turns, spread evenly along the feeders.
         with_ev = 1 + np.arange(2 * traders) * (households - 1) // (2 * traders)

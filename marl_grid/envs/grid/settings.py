@@ -109,7 +109,7 @@ def keys_of(layer: str) -> Iterator[None]:
         raise InputError(re.sub(rf"\benv\.(?!({own})\b)", f"env.{layer}.", str(error))) from None
 
 
-def _layer(
+def _layer[S: Settings](
     kind: type[S], name: str, usual: dict[str, Any], given: dict[str, Any], fixed: dict[str, Any]
 ) -> S:
     for key in sorted(given.keys() & fixed.keys()):

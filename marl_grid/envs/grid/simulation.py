@@ -261,7 +261,7 @@ class Grid(Simulation):
             return self.meters.tampered(state["meters"])
         return self.market.tampered(state["market"]) | self.spectrum.tampered(state["spectrum"])
 
-    def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
+    def draw_episode(self, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
         from marl_grid.envs.grid.figures import draw_day
 
         draw_day(figure, {label: states[-1]["log"][0, 0] for label, states in plays.items()})

@@ -18,7 +18,7 @@ class Flow(NamedTuple):
     kvar: Floats
     fall: Floats  # of the squared voltage from the source, per unit
 
-    def plus(self, other: "Flow", share: Floats) -> "Flow":
+    def plus(self, other: Flow, share: Floats) -> Flow:
         return Flow(*(own + share * more for own, more in zip(self, other, strict=True)))
 
 

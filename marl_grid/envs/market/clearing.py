@@ -60,7 +60,7 @@ def clear(bids: Book, asks: Book, mechanism: str) -> Trade:
 def _orders(name: str, orders: ArrayLike) -> Floats:
     try:
         rows = np.array(orders, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name}: must be rows of two numbers, (price, kWh)") from None
     if rows.size == 0:
         return np.empty((0, 2))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from marl_grid.envs.market.simulation import Market
 
 
-def draw_episode(market: "Market", figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
+def draw_episode(market: Market, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
     figure.set_size_inches(10, 3.6)
     price, volume, own = figure.subplots(1, 3, sharex=True)
     side = market.victim

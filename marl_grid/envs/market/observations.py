@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from marl_grid.envs.market.simulation import Market
 
 
-def reads(market: "Market", side: str) -> tuple[str, ...]:
+def reads(market: Market, side: str) -> tuple[str, ...]:
     if market.settings.rules == "published":
         return (f"{side}.need", f"{side}.market", "last_slot")
     own = (f"{side}.need", f"{side}.value", f"{side}.market", "clock")
     return (*own, f"{side}.time_left") if market.processes[side].growth.once else own
 
 
-def fields(market: "Market") -> dict[str, Field]:
+def fields(market: Market) -> dict[str, Field]:
     attacker = market.settings.attacker
     lie = MAX_BUDGET * attacker.lie
     # One scale for both sides, since demand and supply are published together.
@@ -57,7 +57,7 @@ def fields(market: "Market") -> dict[str, Field]:
     return found
 
 
-def observe(market: "Market", state: Arrays) -> Arrays:
+def observe(market: Market, state: Arrays) -> Arrays:
     slot, adversary = state["slot"], market.adversary
     seen: Arrays = {"clock": slot / market.horizon, "last_slot": 1.0 * (slot == market.horizon - 1)}
     published = np.empty((len(slot), 1, 2))

@@ -225,7 +225,7 @@ class Market(Simulation):
     def tampered(self, state: Arrays) -> Bools:
         return (state["lie"] != 0).sum(axis=1, keepdims=True) > 0
 
-    def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
+    def draw_episode(self, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
         from marl_grid.envs.market.figures import draw_episode
 
         draw_episode(self, figure, plays)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _DASHES = "-", "--", ":", "-."
 
 
-def draw_days(meters: "Meters", figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
+def draw_days(meters: Meters, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
     """The first thief's first, middle and last day."""
     figure.set_size_inches(10, 3.4)
     days = sorted({0, meters.settings.days // 2, meters.settings.days - 1})

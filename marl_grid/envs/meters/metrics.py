@@ -49,7 +49,7 @@ def ranking(honest: Floats, stolen: Floats, loot: Floats) -> Ranking:
     )
 
 
-def fleet_metrics(meters: "Meters", state: Arrays) -> Metrics:
+def fleet_metrics(meters: Meters, state: Arrays) -> Metrics:
     settings, tampered, inspected = meters.settings, state["tampered"], state["inspected"]
     attacker, veteran = np.zeros((2, len(tampered), 1, settings.meters), bool)
     attacker[..., meters.attackers], veteran[:, 0, meters.attackers] = True, state["veteran"]

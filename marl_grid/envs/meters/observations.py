@@ -16,7 +16,7 @@ LARGEST = 1e9  # readings have no natural bound
 _FLOOR = 0.01  # of the usual reading, added before taking logarithms
 
 
-def fields(meters: "Meters") -> dict[str, Field]:
+def fields(meters: Meters) -> dict[str, Field]:
     usual, history = meters.homes.usual, meters.settings.history
     day = Field(0, LARGEST, scale=usual, shape=(meters.intervals,), exposed=True)
     found = {
@@ -36,7 +36,7 @@ def fields(meters: "Meters") -> dict[str, Field]:
     return found
 
 
-def observe(meters: "Meters", state: Arrays) -> Arrays:
+def observe(meters: Meters, state: Arrays) -> Arrays:
     history, episodes = meters.settings.history, len(state["budget"])
     day, judging = divmod(int(state["turn"][0]), 2)
     over = day >= meters.settings.days
@@ -59,7 +59,7 @@ def observe(meters: "Meters", state: Arrays) -> Arrays:
     return seen | {name: state[name] for name in state if name.startswith("attacker.")}
 
 
-def evader_view(meters: "Meters", state: Arrays, day: int) -> Arrays:
+def evader_view(meters: Meters, state: Arrays, day: int) -> Arrays:
     """What a thief knows on the morning of a day, in which it also knows that day's true use."""
     homes, history, seats = meters.homes, meters.settings.history, meters.attackers
 

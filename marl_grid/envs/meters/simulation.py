@@ -233,7 +233,7 @@ class Meters(Simulation):
         day, judging = divmod(int(state["turn"][0]), 2)
         return state["tampered"][:, day].copy() if judging else np.zeros(state["first"].shape, bool)
 
-    def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
+    def draw_episode(self, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
         from marl_grid.envs.meters.figures import draw_days
 
         draw_days(self, figure, plays)

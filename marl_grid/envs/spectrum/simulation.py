@@ -196,7 +196,7 @@ class Spectrum(Simulation):
     def tampered(self, state: Arrays) -> Bools:
         return (state["false_claim"] | state["posed"].any(axis=1))[:, None]
 
-    def draw_episode(self, figure: "Figure", plays: Mapping[str, list[Arrays]]) -> None:
+    def draw_episode(self, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
         from marl_grid.envs.spectrum.figures import draw_timeline
 
         draw_timeline(self.settings, figure, plays)
