@@ -1,13 +1,12 @@
 """The coupled grid: its power flow, how it scales, and attacks across layers.
 
-python benchmarks/grid.py wires          # against pandapower, on a SimBench grid at peak load
+python benchmarks/grid.py wires          # against power-grid-model's AC power flow
 python benchmarks/grid.py size           # 50 against 1,000 households
 python benchmarks/grid.py layers RUN...  # runs of grid and grid-rates on several seeds
 """
 
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -24,27 +23,37 @@ from marl_grid.policies.lineup import Lineup
 
 def wires():
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    from ac_oracle import ac_power_flow, simbench_feeder
+    from ac_oracle import ac_model, ac_power_flow, random_feeder, shipped_feeder
 
-    warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as folder:
-        net, loads = simbench_feeder(Path(folder, "lines.csv"))
-        lines, source = read_lines(Path(folder, "lines.csv")), net.ext_grid.vm_pu.item()
-    ours = Wires(lines, source)
-    kw, kvar = loads.reindex(lines.buses, fill_value=0).to_numpy().T
+    def feeder(table, source):
+        with tempfile.TemporaryDirectory() as folder:
+            table.to_csv(Path(folder, "lines.csv"), index=False)
+            ours = Wires(read_lines(Path(folder, "lines.csv")), source)
+        return ours, *table.set_index("to").loc[ours.lines.buses, ["kw", "kvar"]].to_numpy().T
 
-    def solve(kw, kvar):
+    def solve(ours, kw, kvar):
         flow = ours.flow(kw, kvar)
         return ours.voltage(flow), ours.loading(flow), ours.losses_kw(flow)
 
-    theirs = timed(lambda: ac_power_flow(net))
-    drop, exact = source - solve(kw, kvar)[0].min(), source - net.res_bus.vm_pu.min()
-    print(f"Largest drop on {len(kw)} buses: {drop:.5f}, AC {exact:.5f} ({drop / exact - 1:+.1%})")
+    def compare(table, source):
+        exact = source - ac_power_flow(table, source).voltage.min()
+        return exact, (source - solve(*feeder(table, source))[0].min()) / exact - 1
+
+    drop, error = compare(shipped_feeder(), 1.0)
+    print(f"Shipped feeder, 1 kW a home: largest AC drop {drop:.4f} per unit, ours {error:+.1%}")
+    drop, error = np.array([compare(random_feeder(seed), 1.025) for seed in range(100)]).T
+    print(
+        f"100 random feeders: largest AC drops {drop.min():.4f} to {drop.max():.4f} per unit, "
+        f"ours {np.median(error):+.1%} at the median and {error.min():+.1%} at worst"
+    )
+    table = random_feeder(0)
+    theirs = timed(ac_model(table, 1.025).calculate_power_flow)
+    ours, kw, kvar = feeder(table, 1.025)
     for cases in (1, 1000):
         batch = [np.tile(part, (cases, 1)) for part in (kw, kvar)]
-        seconds = timed(lambda batch=batch: solve(*batch)) / cases
-        ratio = f"{theirs / seconds:,.0f}× pandapower"
-        print(f"Batches of {cases}: {1e6 * seconds:.1f} µs a case, {ratio}")
+        seconds = timed(lambda batch=batch: solve(ours, *batch)) / cases
+        ratio = f"{theirs / seconds:,.0f}× power-grid-model's speed for one case"
+        print(f"{len(kw)} buses in batches of {cases}: {1e6 * seconds:.1f} µs a case, {ratio}")
 
 
 def size():

@@ -1,8 +1,6 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
-from ac_oracle import ac_power_flow, simbench_feeder
+from ac_oracle import SHIPPED, ac_power_flow, random_feeder, shipped_feeder
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -12,24 +10,41 @@ from marl_grid import InputError
 from marl_grid.data.lines import read_lines
 from marl_grid.envs.grid.wires import Wires
 
-SHIPPED = Path(marl_grid.__file__).parent / "envs/grid/feeder.csv"
 HEADER = "from,to,r_ohm,x_ohm,max_a,homes\n"
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_it_is_near_an_ac_power_flow_on_a_simbench_grid(tmp_path):
-    net, loads = simbench_feeder(tmp_path / "lines.csv")
-    ac_power_flow(net, numba=False)
-    lines, source = read_lines(tmp_path / "lines.csv"), net.ext_grid.vm_pu.item()
-    wires = Wires(lines, source)
-    flow = wires.flow(*loads.reindex(lines.buses, fill_value=0).to_numpy().T)
-    exact = source - net.res_bus.vm_pu[list(map(int, lines.buses))].to_numpy()
-    np.testing.assert_allclose(source - wires.voltage(flow), exact, rtol=0.1)
-    assert wires.loading(flow)[1:].max() == pytest.approx(
-        net.res_line.loading_percent.max() / 100, 0.1
-    )
-    copper = net.res_line.pl_mw.sum() + net.res_trafo.pl_mw.sum() - net.trafo.pfe_kw.sum() / 1000
-    assert wires.losses_kw(flow) == pytest.approx(1000 * copper, rel=0.15)
+def solve(table, source, folder):
+    """Our flow and the AC one, both in our order of buses."""
+    table.to_csv(folder / "lines.csv", index=False)
+    wires = Wires(read_lines(folder / "lines.csv"), source)
+    buses, exact = wires.lines.buses, ac_power_flow(table, source)
+    flow = wires.flow(*table.set_index("to").loc[buses, ["kw", "kvar"]].to_numpy().T)
+    return wires, flow, (exact.voltage[buses], exact.loading[buses], exact.losses_kw)
+
+
+FEEDERS = {
+    "shipped": (shipped_feeder(), 1.0),
+    "shipped, exporting": (shipped_feeder(-1.0), 1.0),
+    **{f"random {seed}": (random_feeder(seed), 1.025) for seed in range(5)},
+    "random and long": (random_feeder(5, buses=300), 1.025),
+}
+
+
+@pytest.mark.parametrize("name", FEEDERS)
+def test_it_is_near_an_ac_power_flow(tmp_path, name):
+    table, source = FEEDERS[name]
+    wires, flow, (voltage, loading, losses_kw) = solve(table, source, tmp_path)
+    np.testing.assert_allclose(source - wires.voltage(flow), source - voltage, rtol=0.1)
+    np.testing.assert_allclose(wires.loading(flow), loading, rtol=0.1)
+    assert wires.losses_kw(flow) == pytest.approx(losses_kw, rel=0.15)
+
+
+def test_it_meets_the_ac_power_flow_as_the_load_vanishes(tmp_path):
+    """What the linear equations leave out is of second order, so a wrong factor shows here."""
+    wires, flow, (voltage, loading, losses_kw) = solve(shipped_feeder(0.01), 1.0, tmp_path)
+    np.testing.assert_allclose(1 - wires.voltage(flow), 1 - voltage, rtol=1e-3)
+    np.testing.assert_allclose(wires.loading(flow), loading, rtol=1e-3)
+    assert wires.losses_kw(flow) == pytest.approx(losses_kw, rel=2e-3)
 
 
 @given(arrays(float, 13, elements=st.floats(0, 12)), arrays(float, 13, elements=st.floats(-40, 40)))
