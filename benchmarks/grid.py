@@ -15,10 +15,10 @@ from runs import timed
 
 import marl_grid
 from marl_grid.core.chain import Episodes, Rollout
-from marl_grid.data.lines import read_lines
-from marl_grid.envs.grid.wires import Wires
 from marl_grid.evaluation.statistics import mean
 from marl_grid.policies.lineup import Lineup
+from marl_grid.power.distflow import RadialFeeder
+from marl_grid.power.lines import read_lines
 
 
 def wires():
@@ -28,7 +28,7 @@ def wires():
     def feeder(table, source):
         with tempfile.TemporaryDirectory() as folder:
             table.to_csv(Path(folder, "lines.csv"), index=False)
-            ours = Wires(read_lines(Path(folder, "lines.csv")), source)
+            ours = RadialFeeder(read_lines(Path(folder, "lines.csv")), source)
         return ours, *table.set_index("to").loc[ours.lines.buses, ["kw", "kvar"]].to_numpy().T
 
     def solve(ours, kw, kvar):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from marl_grid.core.arrays import Array, Floats, Ints
-from marl_grid.data.lines import Lines
+from marl_grid.power.lines import Lines
 
 
 @dataclass(frozen=True)

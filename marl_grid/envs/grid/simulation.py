@@ -10,18 +10,18 @@ import numpy as np
 from marl_grid.core.arrays import Arrays, Bools, Floats, Metrics
 from marl_grid.core.draws import Draws
 from marl_grid.core.simulation import Chart, Figures, Simulation, Split, Stake
-from marl_grid.data.lines import read_lines
 from marl_grid.envs.grid import attacker, layered, observations, power, settlement
 from marl_grid.envs.grid.attacker import DIVISIONS, MEANS, Choice
 from marl_grid.envs.grid.clock import Moment
 from marl_grid.envs.grid.metrics import COLUMNS, grid_metrics
 from marl_grid.envs.grid.seats import Seats
 from marl_grid.envs.grid.settings import GridSettings, keys_of
-from marl_grid.envs.grid.wires import Wires
 from marl_grid.envs.market.settings import MarketSettings
 from marl_grid.envs.market.simulation import Market
 from marl_grid.envs.meters.simulation import Meters
 from marl_grid.envs.spectrum.simulation import Spectrum
+from marl_grid.power.distflow import RadialFeeder
+from marl_grid.power.lines import read_lines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,7 +59,7 @@ class Grid(Simulation):
         lines = read_lines(
             settings.lines or Path(__file__).with_name("feeder.csv"), settings.decimal
         )
-        self.wires = Wires(lines, settings.voltage, settings.voltage_band)
+        self.wires = RadialFeeder(lines, settings.voltage, settings.voltage_band)
         self.seats = Seats.of(
             settings.households, settings.traders, radio.sgus, self.meters.feeder, lines
         )

@@ -7,8 +7,8 @@ from hypothesis.extra.numpy import arrays
 
 import marl_grid
 from marl_grid import InputError
-from marl_grid.data.lines import read_lines
-from marl_grid.envs.grid.wires import Wires
+from marl_grid.power.distflow import RadialFeeder
+from marl_grid.power.lines import read_lines
 
 HEADER = "from,to,r_ohm,x_ohm,max_a,homes\n"
 
@@ -16,10 +16,10 @@ HEADER = "from,to,r_ohm,x_ohm,max_a,homes\n"
 def solve(table, source, folder):
     """Our flow and the AC one, both in our order of buses."""
     table.to_csv(folder / "lines.csv", index=False)
-    wires = Wires(read_lines(folder / "lines.csv"), source)
-    buses, exact = wires.lines.buses, ac_power_flow(table, source)
-    flow = wires.flow(*table.set_index("to").loc[buses, ["kw", "kvar"]].to_numpy().T)
-    return wires, flow, (exact.voltage[buses], exact.loading[buses], exact.losses_kw)
+    feeder = RadialFeeder(read_lines(folder / "lines.csv"), source)
+    buses, exact = feeder.lines.buses, ac_power_flow(table, source)
+    flow = feeder.flow(*table.set_index("to").loc[buses, ["kw", "kvar"]].to_numpy().T)
+    return feeder, flow, (exact.voltage[buses], exact.loading[buses], exact.losses_kw)
 
 
 FEEDERS = {
@@ -33,28 +33,29 @@ FEEDERS = {
 @pytest.mark.parametrize("name", FEEDERS)
 def test_it_is_near_an_ac_power_flow(tmp_path, name):
     table, source = FEEDERS[name]
-    wires, flow, (voltage, loading, losses_kw) = solve(table, source, tmp_path)
-    np.testing.assert_allclose(source - wires.voltage(flow), source - voltage, rtol=0.1)
-    np.testing.assert_allclose(wires.loading(flow), loading, rtol=0.1)
-    assert wires.losses_kw(flow) == pytest.approx(losses_kw, rel=0.15)
+    feeder, flow, (voltage, loading, losses_kw) = solve(table, source, tmp_path)
+    np.testing.assert_allclose(source - feeder.voltage(flow), source - voltage, rtol=0.1)
+    np.testing.assert_allclose(feeder.loading(flow), loading, rtol=0.1)
+    assert feeder.losses_kw(flow) == pytest.approx(losses_kw, rel=0.15)
 
 
 def test_it_meets_the_ac_power_flow_as_the_load_vanishes(tmp_path):
     """What the linear equations leave out is of second order, so a wrong factor shows here."""
-    wires, flow, (voltage, loading, losses_kw) = solve(shipped_feeder(0.01), 1.0, tmp_path)
-    np.testing.assert_allclose(1 - wires.voltage(flow), 1 - voltage, rtol=1e-3)
-    np.testing.assert_allclose(wires.loading(flow), loading, rtol=1e-3)
-    assert wires.losses_kw(flow) == pytest.approx(losses_kw, rel=2e-3)
+    feeder, flow, (voltage, loading, losses_kw) = solve(shipped_feeder(0.01), 1.0, tmp_path)
+    np.testing.assert_allclose(1 - feeder.voltage(flow), 1 - voltage, rtol=1e-3)
+    np.testing.assert_allclose(feeder.loading(flow), loading, rtol=1e-3)
+    assert feeder.losses_kw(flow) == pytest.approx(losses_kw, rel=2e-3)
 
 
+@pytest.mark.slow
 @given(arrays(float, 13, elements=st.floats(0, 12)), arrays(float, 13, elements=st.floats(-40, 40)))
 def test_the_room_is_the_most_that_breaks_no_new_limit(load, trade):
-    wires = Wires(read_lines(SHIPPED))
-    base, extra = wires.flow(load, 0.3 * load), wires.flow(trade, 0 * trade)
-    share = wires.room(base, extra).min()
-    if not wires.violated(base).any():
-        assert not wires.violated(base.plus(extra, share)).any()
-        assert share > 0.99 or wires.violated(base.plus(extra, share + 0.01)).any()
+    feeder = RadialFeeder(read_lines(SHIPPED))
+    base, extra = feeder.flow(load, 0.3 * load), feeder.flow(trade, 0 * trade)
+    share = feeder.room(base, extra).min()
+    if not feeder.violated(base).any():
+        assert not feeder.violated(base.plus(extra, share)).any()
+        assert share > 0.99 or feeder.violated(base.plus(extra, share + 0.01)).any()
 
 
 def test_a_file_as_people_save_it_gives_the_same_feeder(tmp_path):
@@ -81,4 +82,11 @@ def test_a_file_as_people_save_it_gives_the_same_feeder(tmp_path):
 def test_a_wrong_feeder_is_refused_by_its_line(tmp_path, rows, message):
     (tmp_path / "lines.csv").write_text(HEADER + rows)
     with pytest.raises(InputError, match=message):
+        read_lines(tmp_path / "lines.csv")
+
+
+@pytest.mark.slow
+def test_the_grid_reads_the_lines_that_it_is_given(tmp_path):
+    (tmp_path / "lines.csv").write_text(HEADER + "s,a,-1,1,9,1")
+    with pytest.raises(InputError, match=r"lines\.csv, line 2: '-1'"):
         marl_grid.parallel_env("grid", lines=tmp_path / "lines.csv")

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from marl_grid.core.arrays import Floats, Ints
-from marl_grid.data.lines import Lines
+from marl_grid.power.lines import Lines
 
 VOLTS = 400.0  # between phases
 
@@ -22,7 +22,7 @@ class Flow(NamedTuple):
         return Flow(*(own + share * more for own, more in zip(self, other, strict=True)))
 
 
-class Wires:
+class RadialFeeder:
     def __init__(self, lines: Lines, source: float = 1.0, band: float = 0.05) -> None:
         """`source` is its voltage, and `band` how far any may be from 1, both per unit."""
         self.lines, self.source, self.band = lines, source, band
