@@ -240,9 +240,9 @@ def show_list() -> None:
     for name in ENVIRONMENTS:
         domain = simulation_class(name)
         groups[f"Environment {name}"] = {
-            "scripts": {**domain.scripts},
-            "filters": {**domain.filters},
-            "networks": {**domain.networks},
+            "scripts": {**domain.catalog.scripts},
+            "filters": {**domain.catalog.filters},
+            "networks": {**domain.catalog.networks},
         }
     for title, kinds in groups.items():
         print(f"\n{title}")

@@ -18,6 +18,7 @@ from marl_grid.core.chain import Episodes, Rollout
 from marl_grid.core.features import Field
 from marl_grid.core.settings import Settings
 from marl_grid.core.simulation import Role, Simulation
+from marl_grid.core.threat import Threat
 from marl_grid.data.synthetic import SyntheticHomes, synthetic_fleet
 from marl_grid.networks.architectures import Architecture
 from marl_grid.policies.catalog import make_filter, script_for
@@ -32,14 +33,12 @@ class Guess(Simulation):
     """Repeat a cue of 0, 1 or 2. Agents decide in even steps and are paid in the odd ones."""
 
     settings_class = GuessSettings
-    horizon, attacker, victim, headline = 4, None, "guesser", ("guesser", "utility")
-    budget_meaning = provenance = ""
+    horizon, fields = 4, {"cue": Field(0, 2, centre=1)}
 
     def __init__(self, settings):
-        self.settings, self.surfaces = settings, {}
+        super().__init__(settings)
         spaces = {"discrete": Discrete(3), "multi": MultiDiscrete([3, 3]), "box": Box(0, 2, (1,))}
         self.roles = {"guesser": Role(3, spaces[settings.actions], ("cue",))}
-        self.fields = {"cue": Field(0, 2, centre=1)}
 
     def reset(self, draws, budget, split):
         zero = np.zeros((len(budget), 3))
@@ -58,12 +57,6 @@ class Guess(Simulation):
 
     def metrics(self, state):
         return {("guesser", "utility"): Ratio.per_episode(state["paid"].mean(axis=1) / 2)}
-
-    def tampered(self, state):
-        return np.zeros((len(state["cue"]), 1), bool)
-
-    def draw_episode(self, figure, plays):
-        figure.subplots().plot([state["paid"].sum() for state in plays["no attack"]])
 
 
 class Blindfold(Filter):
@@ -98,14 +91,9 @@ class Duel(Simulation):
     """Rock, paper and scissors with unequal stakes. The equilibrium is 1/16, 10/16 and 5/16."""
 
     PAYOFFS = np.array([[0, -0.25, 0.5], [0.25, 0, -0.05], [-0.5, 0.05, 0]])
-    settings_class, budgets = Settings, (1.0,)
-    horizon, attacker, victim, headline = 1, "attacker", "defender", ("defender", "utility")
-    budget_meaning = provenance = ""
-
-    def __init__(self, settings):
-        self.settings, self.surfaces = settings, {}
-        self.roles = dict.fromkeys(("defender", "attacker"), Role(1, Discrete(3), ("nothing",)))
-        self.fields = {"nothing": Field(0, 1)}
+    horizon, fields = 1, {"nothing": Field(0, 1)}
+    roles = dict.fromkeys(("defender", "attacker"), Role(1, Discrete(3), ("nothing",)))
+    threat = Threat("defender", "attacker", budgets=(1.0,))
 
     def reset(self, draws, budget, split):
         return {"payoff": np.zeros((len(budget), 1))}
@@ -124,12 +112,6 @@ class Duel(Simulation):
             ("defender", "utility"): Ratio.per_episode(1 + payoff),
             ("attacker", "utility"): Ratio.per_episode(-payoff),
         }
-
-    def tampered(self, state):
-        return np.zeros(state["payoff"].shape, bool)
-
-    def draw_episode(self, figure, plays):
-        figure.subplots()
 
 
 class Witness(Filter):

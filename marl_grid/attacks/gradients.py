@@ -10,7 +10,8 @@ from marl_grid.attacks.objective import Objective, keep_better
 from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.draws import Draws
 from marl_grid.core.filter import FilterChain
-from marl_grid.core.perturbation import Perturbation, Surface, Target
+from marl_grid.core.perturbation import Perturbation, Target
+from marl_grid.core.threat import Surface
 
 
 class PGD(Perturbation):

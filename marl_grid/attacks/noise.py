@@ -4,7 +4,8 @@ import numpy as np
 
 from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.draws import Draws
-from marl_grid.core.perturbation import Perturbation, Surface, Target
+from marl_grid.core.perturbation import Perturbation, Target
+from marl_grid.core.threat import Surface
 
 
 class Noise(Perturbation):

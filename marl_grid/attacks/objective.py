@@ -10,7 +10,8 @@ from torch import Tensor
 from marl_grid.core.arrays import Array, Arrays, Floats
 from marl_grid.core.draws import Draws
 from marl_grid.core.filter import Filter, FilterChain
-from marl_grid.core.perturbation import Surface, Target
+from marl_grid.core.perturbation import Target
+from marl_grid.core.threat import Surface
 from marl_grid.networks.player import NetworkPlayer
 
 

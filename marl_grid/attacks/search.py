@@ -8,7 +8,8 @@ from pydantic import Field
 from marl_grid.attacks.objective import Objective, keep_better
 from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.draws import Draws
-from marl_grid.core.perturbation import Perturbation, Surface, Target
+from marl_grid.core.perturbation import Perturbation, Target
+from marl_grid.core.threat import Surface
 
 
 class Search(Perturbation):

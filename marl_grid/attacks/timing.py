@@ -10,8 +10,9 @@ from marl_grid.attacks.objective import Objective
 from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError
-from marl_grid.core.perturbation import Perturbation, Surface, Target
+from marl_grid.core.perturbation import Perturbation, Target
 from marl_grid.core.settings import Spec, build
+from marl_grid.core.threat import Surface
 
 
 class Timed(Perturbation):

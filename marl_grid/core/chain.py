@@ -58,7 +58,6 @@ class Rollout:
     sent: Arrays  # as they reach the filters
     observations: Arrays  # as the players get them
     flags: dict[str, Bools]
-    tampered: Bools
 
     def __init__(self, match: Match, episodes: Episodes) -> None:
         self.match = match
@@ -91,6 +90,11 @@ class Rollout:
 
     def acting(self, role: str) -> Bools:
         return self.observations[f"{role}.acts"]
+
+    def tampered(self, role: str) -> Bools:
+        """Whose observations now hold a false report, (episodes, agents)."""
+        reported = self.simulation.threat.tampered(self.state).get(role, False)
+        return np.zeros_like(self.acting(role)) | reported | self._moved.get(role, False)
 
     def advance(self, actions: Arrays, acting: Arrays | None = None) -> Arrays:
         """Take one step, and return each role's rewards. `acting` may narrow who acts."""
@@ -132,7 +136,7 @@ class Rollout:
         return Target(self.simulation, player, filters, self._attack_memory, self._rehearsal)
 
     def _rehearsal(self) -> Rollout:
-        calm = Episodes(0, "train", np.arange(_REHEARSED), [self.simulation.budgets[-1]])
+        calm = Episodes(0, "train", np.arange(_REHEARSED), [self.simulation.threat.budgets[-1]])
         return Rollout(replace(self.match, perturbation=None), calm)
 
     def finish(self) -> Metrics:
@@ -150,7 +154,7 @@ class Rollout:
 
     def _observe(self) -> None:
         self.sent = self._look()
-        self.tampered = self.simulation.tampered(self.state)
+        self._moved: Arrays = {}  # role -> whom the perturbation has misled
         if self.match.perturbation and not self.done:
             self.sent = self._perturb(self.match.perturbation, self.sent)
         self.observations, self.flags = self._filters.commit(self.sent, self.filter_draws())
@@ -159,7 +163,8 @@ class Rollout:
             counts = self._alarms.setdefault(role, np.zeros((2, 2, len(acting))))
             if not acting.any():
                 continue
-            for kind, screened in enumerate((acting & ~self.tampered, acting & self.tampered)):
+            tampered = self.tampered(role)
+            for kind, screened in enumerate((acting & ~tampered, acting & tampered)):
                 counts[0, kind] += (flagged & screened).sum(axis=1)
                 counts[1, kind] += screened.sum(axis=1)
 
@@ -168,7 +173,7 @@ class Rollout:
         return self.simulation.observe(self.state) | {"step": step, "lot": self._lot}
 
     def _perturb(self, perturbation: Perturbation, seen: Arrays) -> Arrays:
-        surface = self.simulation.surfaces[perturbation.surface]
+        surface = self.simulation.threat.surfaces[perturbation.surface]
         low, high = surface.limits(self.state)
         if not (low.any() or high.any()):
             return seen
@@ -177,9 +182,11 @@ class Rollout:
         levers = perturbation.levers(seen, surface, (low, high), victim, draws)
         if surface.commit:
             surface.commit(self.state, levers)
-            self.tampered = self.simulation.tampered(self.state)
             return self._look()
-        self.tampered = self.tampered | levers.reshape(len(levers), -1).any(axis=1, keepdims=True)
+        moved = levers.any(axis=2)
+        for role in self.simulation.defenders:
+            if not surface.moves.keys().isdisjoint(self.simulation.readable(role)):
+                self._moved[role] = moved if role == surface.role else moved.any(1, keepdims=True)
         return surface.apply(seen, levers, self.simulation.fields)
 
 

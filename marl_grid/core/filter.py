@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import PrivateAttr
@@ -12,9 +12,7 @@ from marl_grid.core.arrays import Array, Arrays, Bools
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError, located, suggest
 from marl_grid.core.settings import Component
-
-if TYPE_CHECKING:
-    from marl_grid.core.simulation import Split
+from marl_grid.core.simulation import Split
 
 THRESHOLD_DECISIONS = 100_000  # honest ones, on which a rate of false alarms is set
 

@@ -1,48 +1,20 @@
 """Attacks on observations, and the threat surfaces that confine them."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError
-from marl_grid.core.features import Field
 from marl_grid.core.filter import FilterChain
 from marl_grid.core.player import Player
 from marl_grid.core.settings import Component
-
-if TYPE_CHECKING:
-    from marl_grid.core.chain import Rollout
-    from marl_grid.core.simulation import Simulation
-
-
-@dataclass(frozen=True)
-class Surface:
-    """What an attacker can move: a few levers, each with a linear effect on observations.
-
-    A setting of the levers has shape (episodes, 1, levers) where everybody is moved together,
-    and (episodes, agents, levers) where each agent of `role` is moved separately.
-    """
-
-    role: str  # whose decisions the attack means to sway
-    moves: Mapping[str, Floats]  # observation -> its change per unit of each lever, (levers, width)
-    limits: Callable[[Arrays], tuple[Floats, Floats]]  # state -> lowest and highest setting
-    wanted: int | None = None  # the action that the attacker wants, or else any but the best
-    script: str | None = None  # plays the attacker's role meanwhile
-    real: bool = True  # whether an attacker could control it. Others count in no worst case.
-    # Where the levers are real reports with consequences, this writes them into the state.
-    commit: Callable[[Arrays, Floats], None] | None = None
-
-    def apply(self, observations: Arrays, levers: Floats, fields: Mapping[str, Field]) -> Arrays:
-        moved = dict(observations)
-        for name, effect in self.moves.items():
-            values = observations[name]
-            moved[name] = (fields[name].by_agent(values) + levers @ effect).reshape(values.shape)
-        return moved
+from marl_grid.core.simulation import Simulation
+from marl_grid.core.threat import Surface
 
 
 @dataclass(frozen=True)
@@ -53,7 +25,7 @@ class Target:
     player: Player
     filters: FilterChain  # to `probe`, never to `commit`
     memory: dict[str, Any]  # the attack's own, kept for these episodes
-    rehearsal: Callable[[], Rollout]  # a few training episodes of these players, left alone
+    rehearsal: Callable[[], Any]  # a Rollout: a few training episodes of these players
 
     @property
     def has_own_network(self) -> bool:

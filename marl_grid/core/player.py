@@ -1,17 +1,15 @@
 """Players: whatever chooses a role's actions."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box
 
 from marl_grid.core.arrays import Array, Arrays
 from marl_grid.core.draws import Draws
 from marl_grid.core.settings import Component
-
-if TYPE_CHECKING:
-    from marl_grid.core.simulation import Simulation
+from marl_grid.core.simulation import Simulation, option_counts
 
 
 class Player(Protocol):
@@ -42,10 +40,6 @@ class Scripted:
     def act(self, observations: Arrays, draws: Draws) -> Array:
         seen = self.script.handed(observations)
         return np.asarray(self.script.act(self.simulation, self.role, seen, draws))
-
-
-def option_counts(space: Discrete | MultiDiscrete) -> Array:
-    return np.asarray(space.n if isinstance(space, Discrete) else space.nvec)
 
 
 class Random(Script):

@@ -1,27 +1,29 @@
 """What a domain provides: roles, observations, rules and metrics, for many episodes at once."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Key, Metrics
+from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints, Metrics
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError
 from marl_grid.core.features import Field, Layout
-from marl_grid.core.perturbation import Surface
-from marl_grid.core.player import option_counts
+from marl_grid.core.presentation import Presentation
 from marl_grid.core.settings import Settings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from marl_grid.core.threat import Threat
 
 Split = Literal["train", "validation", "test"]
 ActionSpace = Discrete | MultiDiscrete | Box
-MAX_BUDGET = 1000.0
+
+
+def option_counts(space: Discrete | MultiDiscrete) -> Array:
+    return np.asarray(space.n if isinstance(space, Discrete) else space.nvec)
 
 
 @dataclass(frozen=True)
@@ -74,69 +76,53 @@ class Role:
         return actions if self.graded else actions.astype(space.dtype, copy=False)
 
 
-class Stake(NamedTuple):
-    """What an attack puts at risk. Damage is its fall."""
+@dataclass(frozen=True)
+class Data:
+    """What an environment's episodes are drawn from."""
 
-    metric: Key
-    words: str
-    verb: str = "takes"  # "... takes 5% of <words>"
-    link: str = "of"
-
-
-class Outcome(NamedTuple):
-    values: dict[Key, float]
-    adapted: bool
+    description: str = ""  # it is shared, so it names no file: a name may hold an account number
+    warnings: tuple[str, ...] = ()  # what a user should know before a run
+    facts: Arrays = field(default_factory=dict)  # what saved policies remember
+    # Hashes of the units of data, such as homes, that training may use and that tests use.
+    fitted_on: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    held_out: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
 
-# Defense -> attack -> how they met at the largest budget.
-Figures = Mapping[str, Mapping[str, Outcome]]
+class Catalog(NamedTuple):
+    """An environment's own components, by import path so that none is imported before its use."""
+
+    scripts: Mapping[str, str] = {}
+    filters: Mapping[str, str] = {}
+    networks: Mapping[str, str] = {}
+    hosts: tuple[str, ...] = ()  # other environments, whose defenders can play here
 
 
-class Chart(NamedTuple):
-    title: str
-    note: str
-    figure: Figure
+def paths(module: str, *classes: str, **renamed: str) -> dict[str, str]:
+    """Entries for a catalog. Unless it is renamed, a class goes by its name in snake case."""
+    named = {re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind).lower(): kind for kind in classes}
+    return {name: f"{module}:{kind}" for name, kind in (named | renamed).items()}
 
 
 class Simulation(ABC):
     """The rules of a domain. All that changes lives in the `state` that `reset` returns.
 
-    Observations hold `<role>.acts` for each role: which agents decide in this step.
+    A new one needs `roles`, `fields`, `horizon` and the four abstract methods.
     """
 
-    settings_class: ClassVar[type[Settings]]
-    # Built-in names and their import paths, so that nothing is imported before it's used.
-    scripts: ClassVar[Mapping[str, str]] = {}
-    filters: ClassVar[Mapping[str, str]] = {}
-    networks: ClassVar[Mapping[str, str]] = {}
-    budgets: ClassVar[tuple[float, ...]] = (0.0, 2.5, 5.0, 10.0)  # a config's, by default
-    usual_budget: ClassVar[float] = 5.0  # the PettingZoo view's, by default
-    max_budget: ClassVar[float] = MAX_BUDGET
-    # Whether the defending players are themselves the defense, as detectors are.
-    players_defend: ClassVar[bool] = False
+    roles: dict[str, Role]
+    fields: dict[str, Field]  # the observations that networks can read
+    horizon: int
+
+    settings_class: ClassVar[type[Settings]] = Settings
+    catalog: ClassVar[Catalog] = Catalog()
+    data: Data = Data()
     # Observations that the rules themselves act on. `step` finds them, filtered, among `actions`.
     acts_on: ClassVar[tuple[str, ...]] = ()
-    drawn: ClassVar[tuple[str, ...]] = ()  # the state that `draw_episode` needs; by default, all
-    drawn_steps = 1000
-    hosts: ClassVar[tuple[str, ...]] = ()  # other environments, whose defenders can play here
     # Whether `reset` and `step` get the world's draws whole, to key by clocks of their own.
     own_clock: ClassVar[bool] = False
-    columns: ClassVar[tuple[Key, ...]] = ()  # the metrics that the report's tables add
 
-    settings: Any
-    roles: dict[str, Role]
-    fields: dict[str, Field]
-    surfaces: dict[str, Surface]
-    horizon: int
-    attacker: str | None  # the adversary's role
-    victim: str
-    headline: Key  # the metric by which learned and scripted defenders are compared
-    headline_sign = 1  # -1 where less of it is better
-    budget_meaning: str
-    provenance: str  # where the data comes from, and what is synthetic
-
-    @abstractmethod
-    def __init__(self, settings: Any) -> None: ...
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
 
     @abstractmethod
     def reset(self, draws: Draws, budget: Floats, split: Split) -> Arrays:
@@ -144,7 +130,8 @@ class Simulation(ABC):
 
     @abstractmethod
     def observe(self, state: Arrays) -> Arrays:
-        """Named observations. Later steps must not write into them."""
+        """Named observations, with `<role>.acts` for each role: which agents decide in this step.
+        Later steps must not write into them."""
 
     @abstractmethod
     def step(self, state: Arrays, actions: Arrays, acting: Arrays, draws: Draws) -> Arrays:
@@ -157,39 +144,23 @@ class Simulation(ABC):
     def metrics(self, state: Arrays) -> Metrics:
         """Figures of finished episodes. `(victim, "utility")` must be among them."""
 
-    @abstractmethod
-    def tampered(self, state: Arrays) -> Bools:
-        """Which observations now hold a false report: (episodes, 1), or (episodes, agents) for
-        each of the victims. Filters see this only while they are fitted."""
+    @cached_property
+    def threat(self) -> Threat:
+        """Unless a subclass sets its own, nothing attacks."""
+        return Threat(victim=list(self.roles)[-1])
 
-    @abstractmethod
-    def draw_episode(self, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
-        """Draw one episode for the report, from its states under each named attack."""
+    @cached_property
+    def presentation(self) -> Presentation:
+        return Presentation(headline=(self.threat.victim, "utility"))
 
     def over(self, state: Arrays) -> bool:
         """Whether all these episodes have ended before the horizon."""
         return False
 
-    def cut_short(self, state: Arrays, role: str) -> Bools | None:
-        """The agents of finished episodes whom only a time limit stopped, which they couldn't see
-        coming. Learners value what would have followed."""
-        return None
-
-    def charts(self, results: Figures) -> list[Chart]:
-        """The domain's own charts, from the figures of each defense and attack."""
-        return []
-
-    def record(self) -> Arrays:
-        """What saved policies should remember about their data."""
-        return {}
-
-    def warnings(self) -> list[str]:
-        """What a user should know about these settings before a run."""
-        return []
-
-    def overlap(self, env: Mapping[str, Any], record: Arrays) -> str | None:
-        """Why this test data isn't new to policies made with those settings, if it isn't."""
-        return None
+    def truncated(self, state: Arrays, role: str) -> Bools | bool:
+        """Whether only a time limit, which they couldn't see coming, stopped the role's agents.
+        Learners then value what would have followed. An array is (episodes, agents)."""
+        return False
 
     def decisions(self, role: str) -> int:
         """The most that a role's agents can take in an episode."""
@@ -209,8 +180,4 @@ class Simulation(ABC):
 
     @property
     def defenders(self) -> list[str]:
-        return [role for role in self.roles if role != self.attacker]
-
-    @property
-    def stake(self) -> Stake:
-        return Stake((self.victim, "utility"), f"each {self.victim}'s utility")
+        return [role for role in self.roles if role != self.threat.attacker]

@@ -141,7 +141,7 @@ def _numbers(array: Array, shape: tuple[int, ...]) -> bool:
 
 
 def _checked(budget: Any, simulation: Simulation) -> float:
-    most = simulation.max_budget
+    most = simulation.threat.max_budget
     if not (isinstance(budget, int | float | np.number) and 0 <= budget <= most):
         raise InputError(f"budget: should be a number from 0 to {most:g}, not {budget!r}")
     return float(budget)

@@ -45,7 +45,9 @@ class Guard(Filter):
     def seat(self, simulation: Simulation, network: dict[str, Any], seed: int) -> NetworkPlayer:
         """Make the player that its stage trains."""
         usual = (
-            simulation.victim if simulation.victim in simulation.roles else simulation.defenders[0]
+            simulation.threat.victim
+            if simulation.threat.victim in simulation.roles
+            else simulation.defenders[0]
         )
         self.role, self.network = self.role or usual, network
         if self.role not in simulation.defenders:

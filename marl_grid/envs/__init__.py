@@ -2,8 +2,10 @@
 
 import warnings
 from collections.abc import Mapping
+from inspect import getattr_static
 from typing import Any
 
+from marl_grid.core.errors import InputError
 from marl_grid.core.settings import find, parse
 from marl_grid.core.simulation import Simulation, Split
 from marl_grid.core.view import SimulationEnv
@@ -25,7 +27,14 @@ def make_simulation(spec: Mapping[str, Any]) -> Simulation:
     """A simulation from a config's `env` section: its `name` and its settings."""
     kind = simulation_class(spec.get("name"))
     settings = {key: value for key, value in spec.items() if key != "name"}
-    return kind(parse(kind.settings_class, settings, "env"))
+    simulation = kind(parse(kind.settings_class, settings, "env"))
+    # Unread, these would leave the attacker's role among the defenders without a word.
+    if hasattr(simulation, "victim") and getattr_static(simulation, "threat") is Simulation.threat:
+        raise InputError(
+            f"env.name: {kind.__name__} sets `victim`. That, `attacker` and `surfaces` go into "
+            "`threat = Threat(...)`: see docs/extending.md"
+        )
+    return simulation
 
 
 def parallel_env(
@@ -33,7 +42,7 @@ def parallel_env(
 ) -> SimulationEnv:
     """A PettingZoo environment. `settings` are the keys of a config's `env` section."""
     simulation = make_simulation({"name": name, **settings})
-    for warning in simulation.warnings():
+    for warning in simulation.data.warnings:
         warnings.warn(warning, stacklevel=2)
-    budget = simulation.usual_budget if budget is None else budget
+    budget = simulation.threat.usual_budget if budget is None else budget
     return SimulationEnv(simulation, name, budget=budget, split=split)

@@ -14,9 +14,10 @@ from marl_grid.core.chain import BATCH_AGENTS
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.features import Field
-from marl_grid.core.perturbation import Surface
+from marl_grid.core.presentation import Plays, Presentation
 from marl_grid.core.settings import Settings, import_path
-from marl_grid.core.simulation import ActionSpace, Role, Simulation, Split
+from marl_grid.core.simulation import ActionSpace, Data, Role, Simulation, Split
+from marl_grid.core.threat import Surface, Threat
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _COPIES = 64  # of the environment, stepped side by side
 _LONGEST = 1000  # steps, where neither the settings nor the environment give a limit
 _MOST_LEVERS = 4096
+_MEANING = "The budget is how far a perturbation may move each number that victims see."
 
 
 class ForeignSettings(Settings):
@@ -37,8 +39,6 @@ class ForeignSettings(Settings):
 
 class Foreign(Simulation):
     settings_class = ForeignSettings
-    budgets, usual_budget = (0.0, 0.05, 0.2), 0.0
-    budget_meaning = "The budget is how far a perturbation may move each number that victims see."
     settings: ForeignSettings
 
     def __init__(self, settings: ForeignSettings) -> None:
@@ -64,18 +64,22 @@ class Foreign(Simulation):
         for key in ("attacker", "victim"):
             if (role := getattr(settings, key)) and role not in self.roles:
                 raise InputError(f"env.{key}: no role '{role}'. {suggest(role, self.roles)}")
-        self.attacker = settings.attacker
-        if not self.defenders or (settings.victim and settings.victim == self.attacker):
+        others = [role for role in self.roles if role != settings.attacker]
+        if not others or (settings.victim and settings.victim == settings.attacker):
             raise InputError("env.attacker: some other role must be its victim")
-        self.victim = settings.victim or self.defenders[-1]
-        self.headline = self.victim, "utility"
-        self.provenance = f"The environment is {settings.path}."
-        name = f"{self.victim}.observation"
-        self.surfaces = {}
-        if (width := self.fields[name].width) <= _MOST_LEVERS:
-            self.surfaces["observations"] = Surface(
-                self.victim, {name: np.eye(width)}, self._limits
-            )
+        victim, surfaces = settings.victim or others[-1], {}
+        if (width := self.fields[name := f"{victim}.observation"].width) <= _MOST_LEVERS:
+            surfaces["observations"] = Surface(victim, {name: np.eye(width)}, self._limits)
+        self.threat = Threat(
+            victim,
+            settings.attacker,
+            surfaces,
+            budgets=(0.0, 0.05, 0.2),
+            usual_budget=0.0,
+            budget_meaning=_MEANING,
+        )
+        self.data = Data(f"The environment is {settings.path}.")
+        self.presentation = Presentation((victim, "utility"), draw_episode=self._draw)
         self._idle.append(env)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -134,7 +138,7 @@ class Foreign(Simulation):
     def over(self, state: Arrays) -> bool:
         return all(env is None for env in state["envs"])
 
-    def cut_short(self, state: Arrays, role: str) -> Bools:
+    def truncated(self, state: Arrays, role: str) -> Bools:
         return ~state[f"{role}.terminated"]
 
     def metrics(self, state: Arrays) -> Metrics:
@@ -145,15 +149,14 @@ class Foreign(Simulation):
             ("all", "steps"): Ratio.per_episode(1.0 * state["steps"]),
         }
 
-    def tampered(self, state: Arrays) -> Bools:
-        return np.zeros((len(state["budget"]), 1), bool)
-
-    def draw_episode(self, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
+    def _draw(self, figure: Figure, plays: Plays) -> None:
         figure.set_size_inches(7, 3.2)
         axes = figure.subplots()
         for label, states in plays.items():
-            axes.plot([state[f"{self.victim}.return"].mean() for state in states], label=label)
-        axes.set(xlabel="step", ylabel=f"return so far, per {self.victim}")
+            axes.plot(
+                [state[f"{self.threat.victim}.return"].mean() for state in states], label=label
+            )
+        axes.set(xlabel="step", ylabel=f"return so far, per {self.threat.victim}")
         axes.legend()
 
     def _make(self) -> ParallelEnv:
@@ -181,8 +184,8 @@ class Foreign(Simulation):
             state["envs"][e] = None
 
     def _limits(self, state: Arrays) -> tuple[Floats, Floats]:
-        seen, space = state[f"{self.victim}.observation"], self.spaces[self.victim][0]
-        reach = state["budget"][:, None, None] * state[f"{self.victim}.acts"][..., None]
+        seen, space = state[f"{self.threat.victim}.observation"], self.spaces[self.threat.victim][0]
+        reach = state["budget"][:, None, None] * state[f"{self.threat.victim}.acts"][..., None]
         low, high = (np.clip(end.ravel() - seen, -reach, reach) for end in (space.low, space.high))
         return np.minimum(low, 0), np.maximum(high, 0)
 

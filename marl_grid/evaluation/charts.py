@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from marl_grid.core.simulation import Chart, Simulation
+from marl_grid.core.presentation import Chart
+from marl_grid.core.simulation import Simulation
 from marl_grid.evaluation.contest import NONE
 from marl_grid.evaluation.crossplay import Cell, Crossplay
 
@@ -99,9 +100,11 @@ def learning_curves(progress: pd.DataFrame, simulation: Simulation) -> Figure:
     figure, places = panels(len(stages), columns=3, height=2.4)
     for axes, (stage, rows) in zip(places, stages, strict=True):
         # Only roles that learn have a loss. An attacker's progress shows in what is at stake.
-        losses = rows.get(f"{simulation.attacker}/loss")
+        losses = rows.get(f"{simulation.threat.attacker}/loss")
         attacks = losses is not None and losses.notna().any()
-        role, metric = simulation.stake.metric if attacks else simulation.headline
+        role, metric = (
+            simulation.threat.stake.metric if attacks else simulation.presentation.headline
+        )
         if (tag := f"validation/{role}/{metric}") in rows:
             for _, trial in rows.groupby("trial"):
                 curve = trial.set_index("agent_steps")[tag].dropna()
@@ -143,7 +146,8 @@ def episode(results: Crossplay) -> Figure:
     if worst := results.worst(candidates, results.budgets[-1], defense):
         plays[fill(f"{worst.attack}, budget {worst.budget:g}", 44)] = results.states(worst)
     figure = Figure(layout="constrained")
-    results.simulation.draw_episode(figure, plays)
+    if draw := results.simulation.presentation.draw_episode:
+        draw(figure, plays)
     return figure
 
 
@@ -152,7 +156,7 @@ def domain_charts(results: Crossplay) -> list[Chart]:
         fill(defense, 24): {fill(attack, 32): outcome for attack, outcome in met.items()}
         for defense, met in results.outcomes().items()
     }
-    return results.simulation.charts(outcomes)
+    return results.simulation.presentation.charts(outcomes)
 
 
 def panels(

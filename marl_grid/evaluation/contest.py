@@ -47,7 +47,7 @@ class Contest:
         """
         names: dict[str, str] = {}
         substitutes: dict[str, NetworkPlayer] = {}
-        simulation, attacker = self.simulation, self.simulation.attacker
+        simulation, attacker = self.simulation, self.simulation.threat.attacker
         for stage, lineup in stages.items():
             defense = lineup.without_attacker(simulation)
             key = fingerprint(defense)
@@ -55,7 +55,7 @@ class Contest:
             if lineup.interim and key not in names:
                 key = fingerprint(defense.unmixed())
             if lineup.substitute and isinstance(
-                model := lineup.players[simulation.victim], NetworkPlayer
+                model := lineup.players[simulation.threat.victim], NetworkPlayer
             ):
                 substitutes[key] = model
             if key not in names and key not in substitutes and not lineup.interim:
@@ -69,7 +69,7 @@ class Contest:
     def _guarded(self, defense: Lineup) -> bool:
         simulation = self.simulation
         idle = (seat == default_script(simulation, role) for role, seat in defense.players.items())
-        return bool(defense.filters) or (simulation.players_defend and not all(idle))
+        return bool(defense.filters) or (simulation.threat.players_defend and not all(idle))
 
     def match(self, attack: str, defense: str) -> Match:
         lineup = (self.defenses | self.baselines)[defense]
@@ -82,7 +82,7 @@ class Contest:
 
     def real(self) -> list[str]:
         """All attacks but those on a surface that no attacker controls."""
-        surfaces = self.simulation.surfaces
+        surfaces = self.simulation.threat.surfaces
         return [
             name
             for name, entrant in self.attacks.items()
@@ -99,8 +99,8 @@ class Contest:
 
     def rivals(self, attack: str) -> list[str]:
         """The attacks, itself included, that use no means beyond this learned attacker's."""
-        assert self.simulation.attacker
-        role = self.simulation.roles[self.simulation.attacker]
+        assert self.simulation.threat.attacker
+        role = self.simulation.roles[self.simulation.threat.attacker]
         own = self.attacks[attack].means
 
         def within(entrant: Entrant) -> bool:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from marl_grid.core.arrays import Arrays, Floats, Key, Metrics, Ratio
 from marl_grid.core.chain import Episodes, Rollout, play
-from marl_grid.core.simulation import Figures, Outcome
+from marl_grid.core.presentation import Figures, Outcome
 from marl_grid.evaluation.contest import NONE, WORST, Contest
 from marl_grid.evaluation.statistics import Estimate, estimate, improvement, mean, share, stacked
 
@@ -64,7 +64,7 @@ class Crossplay:
             for budget, *parts in zip(game.budgets, *by_seed, strict=True):
                 metrics = {key: stacked([part[key] for part in parts]) for key in parts[0]}
                 cell = Cell(game.attack, budget, game.defense)
-                utility = metrics[self.simulation.stake.metric].total
+                utility = metrics[self.simulation.threat.stake.metric].total
                 if game.episodes.split == "validation":
                     self._trial_utility[cell] = utility.mean(axis=1)
                     continue
@@ -86,7 +86,7 @@ class Crossplay:
         return self.utility[Cell(NONE, 0.0, defense)]
 
     def damage(self, cell: Cell) -> Estimate:
-        return self.figures[cell][self.simulation.victim, "damage_percent"]
+        return self.figures[cell][self.simulation.threat.victim, "damage_percent"]
 
     def worst(self, attacks: Sequence[str], budget: float, defense: str) -> Cell | None:
         """The cell in which the victim does worst. At the largest budget it is chosen on other
@@ -106,9 +106,9 @@ class Crossplay:
         first = replace(self.episodes, numbers=self.episodes.numbers[:1], budgets=[cell.budget])
         rollout = Rollout(self.contest.match(cell.attack, cell.defense), first)
         states: list[Arrays] = []
-        while not rollout.done and len(states) < self.simulation.drawn_steps:
+        while not rollout.done and len(states) < self.simulation.presentation.drawn_steps:
             rollout.play_step()
-            names = set(self.simulation.drawn or rollout.state)
+            names = set(self.simulation.presentation.drawn or rollout.state)
             states.append(
                 {name: rollout.state[name].copy() for name in names & rollout.state.keys()}
             )
@@ -162,7 +162,7 @@ class Crossplay:
                 self._seed_figures[cell, key] = [estimate(Ratio(*pair)) for pair in pairs]
 
     def _record_damage(self, cell: Cell) -> None:
-        calm, victim = self.calm(cell.defense), self.simulation.victim
+        calm, victim = self.calm(cell.defense), self.simulation.threat.victim
         fall = calm - self.utility[cell]
         damage = {"damage": Ratio.per_episode(fall), "damage_percent": share(fall, calm)}
         self._record(cell, {(victim, name): ratio for name, ratio in damage.items()})
@@ -171,7 +171,7 @@ class Crossplay:
         cell = Cell(NONE, 0.0, defense)
         if defense != NONE and NONE in calm:
             self._record(cell, _fall("defense_cost", calm[NONE], calm[defense]))
-        role, metric = key = self.simulation.headline
+        role, metric = key = self.simulation.presentation.headline
         for baseline in self.contest.baselines:
             own, scripted = calm[defense][key].total, calm[baseline][key].total
             # A share of something that is negative or lost in noise would mean nothing.
@@ -184,7 +184,7 @@ class Crossplay:
             cell = Cell(attack, budget, defense)
             if control := self.best_control(cell):
                 lead = share(self.utility[control] - self.utility[cell], self.calm(defense))
-                self._record(cell, {(self.simulation.victim, "lead_percent"): lead})
+                self._record(cell, {(self.simulation.threat.victim, "lead_percent"): lead})
 
     def _find_worst(self, defense: str) -> None:
         """Each seed's own worst attack, since one seed's attacker may have failed to learn."""
@@ -210,7 +210,7 @@ class Crossplay:
         for defense in self.worst_attack.keys() - {NONE}:
             cell = Cell(WORST, self.budgets[-1], defense)
             chance = improvement(self.utility[cell].mean(axis=1), bare.mean(axis=1))
-            key = self.simulation.victim, "probability_of_improvement"
+            key = self.simulation.threat.victim, "probability_of_improvement"
             self.figures[cell][key] = Estimate(chance, np.nan, np.nan)
 
 

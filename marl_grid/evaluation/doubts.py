@@ -62,7 +62,7 @@ def _falling(results: Crossplay) -> Iterator[str]:
 
 
 def _outdone(results: Crossplay) -> Iterator[str]:
-    key = results.simulation.victim, "lead_percent"
+    key = results.simulation.threat.victim, "lead_percent"
     gaps = {
         f"{cell.attack} at budget {cell.budget:g}": -found[key].value
         for cell, found in results.figures.items()
@@ -74,7 +74,7 @@ def _outdone(results: Crossplay) -> Iterator[str]:
 
 
 def _unconverged(results: Crossplay, progress: pd.DataFrame) -> Iterator[str]:
-    tag, rising = "validation/" + "/".join(results.simulation.stake.metric), set()
+    tag, rising = "validation/" + "/".join(results.simulation.threat.stake.metric), set()
     if tag not in progress:
         return
     learned = progress[progress.stage.isin(results.contest.attacks)].dropna(subset=tag)

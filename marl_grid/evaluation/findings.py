@@ -53,7 +53,7 @@ def _against_scripts(results: Crossplay) -> list[str]:
             if "_percent_of_" in metric
         ]
         if shares and not lineup.filters:
-            headline, stage = results.simulation.headline[1], contest.stages[name]
+            headline, stage = results.simulation.presentation.headline[1], contest.stages[name]
             found.append(
                 f"When nobody attacks, {headline} with {stage} is {', '.join(shares)}."
                 + " The tables call it none, for no defense." * (name == NONE)
@@ -62,13 +62,13 @@ def _against_scripts(results: Crossplay) -> list[str]:
 
 
 def _harm(results: Crossplay, defense: str) -> list[str]:
-    victim, budget = results.simulation.victim, results.budgets[-1]
-    _, stake, verb, link = results.simulation.stake
+    victim, budget = results.simulation.threat.victim, results.budgets[-1]
+    _, stake, verb, link = results.simulation.threat.stake
     setting = "Undefended" if defense == NONE else f"Against {defense}"
     found = []
     for attack in results.contest.adapted(defense):
         cell = Cell(attack, budget, defense)
-        profit = (str(results.simulation.attacker), "utility")
+        profit = (str(results.simulation.threat.attacker), "utility")
         honest = results.figures[Cell(NONE, 0.0, defense)][profit].value
         damage = results.damage(cell).show(unit="%")
         text = (
@@ -101,7 +101,7 @@ def _harm(results: Crossplay, defense: str) -> list[str]:
 
 
 def _verdict(results: Crossplay, defense: str) -> str:
-    contest, victim, budget = results.contest, results.simulation.victim, results.budgets[-1]
+    contest, victim, budget = results.contest, results.simulation.threat.victim, results.budgets[-1]
     calm = results.figures[Cell(NONE, 0.0, defense)]
     parts = []
     for attack in contest.adapted(defense):
@@ -109,7 +109,7 @@ def _verdict(results: Crossplay, defense: str) -> str:
         worst, undefended = (results.worst(rivals, budget, name) for name in (defense, NONE))
         assert worst
         text = (
-            f"With the means of {attack}, the worst attack {results.simulation.stake.verb} "
+            f"With the means of {attack}, the worst attack {results.simulation.threat.stake.verb} "
             f"{results.damage(worst).show(unit='%')}"
         )
         if undefended:

@@ -18,12 +18,12 @@ def ranking(results: Crossplay) -> list[str]:
 
 def payer(results: Crossplay) -> str:
     """Whose utility a defense's cost is measured in."""
-    role, metric = results.simulation.stake.metric
-    return role if metric == "utility" else results.simulation.victim
+    role, metric = results.simulation.threat.stake.metric
+    return role if metric == "utility" else results.simulation.threat.victim
 
 
 def cost_words(results: Crossplay) -> str:
-    stake = results.simulation.stake
+    stake = results.simulation.threat.stake
     return stake.words if stake.metric[1] == "utility" else f"the {payer(results)}'s utility"
 
 

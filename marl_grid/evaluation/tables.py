@@ -17,7 +17,7 @@ class Table(NamedTuple):
 
 
 def defense_table(results: Crossplay) -> Table:
-    contest, victim, budget = results.contest, results.simulation.victim, results.budgets[-1]
+    contest, victim, budget = results.contest, results.simulation.threat.victim, results.budgets[-1]
     rows, order = [], ranking(results)
     for defense in order:
         calm, worst = results.figures[Cell(NONE, 0.0, defense)], results.worst_attack.get(defense)
@@ -37,7 +37,8 @@ def defense_table(results: Crossplay) -> Table:
         )
     header = ["Defense", "Worst attack", "Damage %", "Behind best", "Cost %", "False alarms %"]
     title = (
-        f"Defenses by their worst case: damage to {results.simulation.stake.words} at budget "
+        f"Defenses by their worst case: damage to {results.simulation.threat.stake.words} "
+        "at budget "
         f"{budget:g}, and the cost to {cost_words(results)} when nobody attacks"
     )
     return Table(title, [*header, "Adapted to"], rows)
@@ -58,7 +59,7 @@ def calm_table(results: Crossplay) -> Table:
 def comparison_tables(results: Crossplay) -> list[Table]:
     """All defenses side by side: left alone, and under the first attack that needs no training."""
     contest, budget = results.contest, results.budgets[-1]
-    if not results.simulation.columns:
+    if not results.simulation.presentation.columns:
         return []
     calm = {name: Cell(NONE, 0.0, name) for name in contest.defenses | contest.baselines}
     tables = [_figures_table(results, "Compared when nobody attacks", "Defense", calm)]
@@ -83,11 +84,14 @@ def attack_table(results: Crossplay, defense: str) -> Table:
 def _figures_table(results: Crossplay, title: str, label: str, cells: dict[str, Cell]) -> Table:
     simulation = results.simulation
     found = {name: results.figures[cell] for name, cell in cells.items() if cell in results.figures}
-    usual = [(str(simulation.attacker), "utility"), *((r, "recall") for r in simulation.defenders)]
+    usual = [
+        (str(simulation.threat.attacker), "utility"),
+        *((r, "recall") for r in simulation.defenders),
+    ]
     damages = [(role, "damage_percent") for role in simulation.defenders]
     keys = [
         key
-        for key in (*damages, *(simulation.columns or usual))
+        for key in (*damages, *(simulation.presentation.columns or usual))
         if any(key in figures and not isnan(figures[key].value) for figures in found.values())
     ]
     rows = [[name, *(_brief(figures.get(key)) for key in keys)] for name, figures in found.items()]

@@ -23,7 +23,7 @@ class Arena:
         self.config = config
         self.simulation = simulation = make_simulation(config.env)
         config.env = {"name": config.env["name"], **simulation.settings.model_dump(mode="json")}
-        config.budgets = config.budgets or list(simulation.budgets)
+        config.budgets = config.budgets or list(simulation.threat.budgets)
         self.budgets = check_budgets(config.budgets, simulation, "budgets")
         self.attacks: dict[str, Attack] = {}
         for name, spec in config.attacks.items():
@@ -49,13 +49,13 @@ class Arena:
     def entrant(self, name: str, stages: Mapping[str, Lineup]) -> Entrant:
         """A stage's attacker, or an untrained attack with the substitute that it names."""
         if name in stages:
-            trained = stages[name].players[str(self.simulation.attacker)]
+            trained = stages[name].players[str(self.simulation.threat.attacker)]
             assert isinstance(trained, NetworkPlayer)
             return Entrant(trained)
         attack = self.attacks[name]
         if not (isinstance(attack, Perturbation) and attack.substitute):
             return Entrant(attack)
-        role = self.simulation.surfaces[attack.surface].role
+        role = self.simulation.threat.surfaces[attack.surface].role
         models = {
             stage: seat
             for stage, lineup in stages.items()
@@ -70,7 +70,7 @@ class Arena:
 
 
 def check_budgets(budgets: list[float], simulation: Simulation, where: str) -> list[float]:
-    if budgets[-1] > simulation.max_budget:
-        most = f"{simulation.max_budget:g}"
+    if budgets[-1] > simulation.threat.max_budget:
+        most = f"{simulation.threat.max_budget:g}"
         raise InputError(f"{where}: should be at most {most} here, not {budgets[-1]:g}")
     return budgets

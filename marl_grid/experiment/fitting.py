@@ -59,8 +59,9 @@ class _Examples:
         for rollout in rollouts(matches, chosen, self.step.shares if attacked else None):
             while not rollout.done:
                 if any(rollout.acting(role).any() for role in roles):
-                    kept = rollout.tampered.any(axis=1) if only_tampered else slice(None)
-                    seen = rollout.observations | {"tampered": rollout.tampered}
+                    tampered = rollout.tampered(roles[0])
+                    kept = tampered.any(axis=1) if only_tampered else slice(None)
+                    seen = rollout.observations | {"tampered": tampered}
                     steps.append({n: v[kept] for n, v in seen.items() if not n.endswith(COPIES)})
                 rollout.play_step()
         return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}

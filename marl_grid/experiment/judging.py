@@ -110,7 +110,7 @@ class Jury:
             write_report(out, shown, self.title, progress, notes, extra, charts)
         found = findings(shown, progress)
         display.say(
-            "", *(f"- {line}" for line in [*found, *notes, shown.simulation.provenance]), ""
+            "", *(f"- {line}" for line in [*found, *notes, shown.simulation.data.description]), ""
         )
         for part in (*extra, defense_table(shown)):
             display.table(part)

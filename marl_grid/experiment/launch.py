@@ -51,7 +51,7 @@ class Experiment:
         ]
 
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(line for s in self.simulations for line in s.warnings()))
+        return list(dict.fromkeys(line for s in self.simulations for line in s.data.warnings))
 
     def record(self, evaluates: bool) -> Record:
         return Record.now(evaluates, (simulation.settings for simulation in self.simulations))

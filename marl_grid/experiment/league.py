@@ -96,7 +96,9 @@ class League:
             )
             match = entrant.match(lineup, simulation) if entrant else lineup.match(simulation)
             episodes = self.episodes if entrant else replace(self.episodes, budgets=[0.0])
-            self._payoffs[defender, attacker] = play(match, episodes)[simulation.stake.metric].total
+            self._payoffs[defender, attacker] = play(match, episodes)[
+                simulation.threat.stake.metric
+            ].total
         return self._payoffs[defender, attacker]
 
 

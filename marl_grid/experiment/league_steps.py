@@ -27,7 +27,7 @@ def league_steps(plan: Plan, stage: Stage, where: str) -> Iterator[Step]:
     """The plan must take each step before it asks for the next."""
     settings, simulation = stage.league, plan.simulation
     assert settings
-    if not simulation.attacker:
+    if not simulation.threat.attacker:
         raise InputError(f"{where}: with these env settings no role is the attacker")
     seed, latest = derive(plan.config.seed[0], stage.name), settings.opponents == "latest"
     league = League(
@@ -44,13 +44,21 @@ def league_steps(plan: Plan, stage: Stage, where: str) -> Iterator[Step]:
     before: dict[str, str] = {}  # each side's newest stage
 
     def mixed(now: Round) -> Lineup:
-        return replace(Lineup.mixed(now.defense, plan.config.env), record=simulation.record())
+        return replace(
+            Lineup.mixed(now.defense, plan.config.env),
+            record=simulation.data.facts | {"fitted_on": simulation.data.fitted_on},
+        )
 
     def attacker(name: str, now: Round, goes_on: bool) -> Step:
         key = f"{where}.attacker"
         own = _stage(settings.attacker, name, before.get("attacker") if goes_on else None, key)
-        if list(own.learn) != [simulation.attacker] or own.base or own.players or own.filters:
-            raise InputError(f"{key}: must only learn the role '{simulation.attacker}'")
+        if (
+            list(own.learn) != [simulation.threat.attacker]
+            or own.base
+            or own.players
+            or own.filters
+        ):
+            raise InputError(f"{key}: must only learn the role '{simulation.threat.attacker}'")
         responses.append((now, name))
         return replace(plan.prepare(own, key, mixed(now)), settle=partial(league.settle, now))
 
@@ -67,7 +75,7 @@ def league_steps(plan: Plan, stage: Stage, where: str) -> Iterator[Step]:
                 f"{where}.defender",
             )
             own = _stage(settings.defender, name, before.get("defender") if latest else None, key)
-            if simulation.attacker in own.learn or not (own.learn or own.filters):
+            if simulation.threat.attacker in own.learn or not (own.learn or own.filters):
                 raise InputError(f"{key}: must learn a defending role, or fit filters")
             own.attack = now.attackers[1:]
             step = plan.prepare(own, key)

@@ -62,7 +62,7 @@ class Plan(Arena):
                 lineup = load_lineup(self.saved / stage.name)  # the other run may be gone
             else:
                 lineup = load_stage(stage.run, stage.run_stage or stage.name, self._twin(stage))
-        if lineup.env["name"] in self.simulation.hosts:
+        if lineup.env["name"] in self.simulation.catalog.hosts:
             lineup.check_unseen(self.simulation, f"{where}.run")
             with located(f"{where}.run"):
                 lineup = hosted(lineup, self.config.env, self.simulation.defenders)
@@ -125,15 +125,17 @@ class Plan(Arena):
             filters=before.filters + filters,
             learned=tuple(stage.learn),
             substitute=stage.substitute or before.substitute,
-            record=simulation.record(),
+            record=simulation.data.facts | {"fitted_on": simulation.data.fitted_on},
             interim=False,
         )
         if any(screen.last for screen in lineup.filters[:-1]):
             raise InputError(f"{where}: smoothing must be the last filter, inherited ones included")
         if lineup.substitute and not isinstance(
-            lineup.players.get(simulation.victim), NetworkPlayer
+            lineup.players.get(simulation.threat.victim), NetworkPlayer
         ):
-            raise InputError(f"{where}: a substitute needs a network for '{simulation.victim}'")
+            raise InputError(
+                f"{where}: a substitute needs a network for '{simulation.threat.victim}'"
+            )
         for name, entrant in zip(stage.attack, attacks, strict=True):
             if not (before if filters else lineup).exposed_to(simulation, entrant.attack):
                 raise InputError(f"{where}.attack: '{name}' needs a victim with a network")
@@ -184,12 +186,12 @@ class Plan(Arena):
             players |= sources[0].without_attacker(simulation).players
         for role, spec in stage.players.items():
             key, name = f"{where}.players.{role}", spec.get("name")
-            if role == simulation.attacker:
+            if role == simulation.threat.attacker:
                 raise InputError(f"{key}: name the attacker under {where}.attack")
             if role not in players or role in stage.learn:
                 problem = "is also under learn." if role in players else "unknown role."
                 raise InputError(f"{key}: {problem} {suggest(role, players.keys() - stage.learn)}")
-            known = [*self.steps, *SCRIPTS, *simulation.scripts]
+            known = [*self.steps, *SCRIPTS, *simulation.catalog.scripts]
             if isinstance(name, str) and name not in known and ":" not in name:
                 raise InputError(
                     f"{key}: no earlier stage or script '{name}'. {suggest(name, known)}"
@@ -210,7 +212,7 @@ class Plan(Arena):
         return self.steps[name].lineup
 
     def attack(self, name: str, stage: Stage, where: str) -> Entrant:
-        attacker = self.simulation.attacker
+        attacker = self.simulation.threat.attacker
         trained = [name for name, lineup in self.lineups.items() if attacker in lineup.learned]
         if attacker in stage.learn:
             raise InputError(f"{where}.attack: can't be set while the attacker learns")
@@ -235,7 +237,9 @@ class Plan(Arena):
                 raise InputError(f"{key}.menu: unknown menu '{learner.menu}'. {hint}")
             for name in set(learner.reads or ()) - set(readable := simulation.readable(role)):
                 raise InputError(f"{key}.reads: can't read '{name}'. {suggest(name, readable)}")
-            architecture = make_architecture(learner.network, simulation.networks, f"{key}.network")
+            architecture = make_architecture(
+                learner.network, simulation.catalog.networks, f"{key}.network"
+            )
             seed = derive(self.config.seed[0], stage.name, role)
             with located(f"{key}.network"):
                 player = NetworkPlayer.untrained(

@@ -22,14 +22,14 @@ class SavedRuns:
     def __init__(self, sources: Sequence[Source], arena: Arena) -> None:
         self.sources, self.arena = sources, arena
         self.lineups: dict[str, Lineup] = {}
-        self.notes = arena.simulation.warnings()  # what a reader of the results must know
+        self.notes = list(arena.simulation.data.warnings)  # what a reader of the results must know
         for source in sources:
             self._add(*source, arena)
 
     def _add(self, folder: Path, trial: Trial, suffix: str, arena: Arena) -> None:
         env, finished = arena.config.env, saved_stages(folder, trial.number)
         unfinished, elsewhere, changed, poorer = [], [], set(), []
-        config, attacker = trial.config, arena.simulation.attacker
+        config, attacker = trial.config, arena.simulation.threat.attacker
         for stage, name in ((s, name) for s in config.stages for name in s.saved_as):
             if name not in finished:
                 unfinished.append(name + suffix)

@@ -59,7 +59,7 @@ class Step:
         episodes = Episodes(0, "train", np.arange(4 * len(self.attacks)), self.budgets[-1:])
         for rollout in rollouts(self.matches(replace(self.before, filters=[])), episodes):
             while not rollout.done:
-                if rollout.tampered.any():
+                if any(rollout.tampered(role).any() for role in self.simulation.defenders):
                     return True
                 rollout.play_step()
         return bool(self.budgets[-1]) and any(attack and attack.learned for attack in self.attacks)

@@ -34,7 +34,7 @@ def goal(sweep: Sweep, arena: Arena, lineups: dict[str, Lineup]) -> Goal:
     if stage not in lineups:
         raise InputError(f"sweep.stage: no stage '{stage}'. {suggest(stage, lineups)}")
     if not sweep.metric:
-        if simulation.attacker in lineups[stage].learned:
+        if simulation.threat.attacker in lineups[stage].learned:
             # Where the sweep is over a defense, the attacker that adapts to it is only its test.
             place, own = next(
                 (n, s) for n, s in enumerate(arena.config.stages) if stage in s.saved_as
@@ -42,8 +42,8 @@ def goal(sweep: Sweep, arena: Arena, lineups: dict[str, Lineup]) -> Goal:
             part = ".league.attacker" if own.league else ""
             prefixes = tuple(f"stages.{name}{part}." for name in (own.name, place))
             varied = any(f"{key}.".startswith(prefixes) for key in sweep.keys)
-            return Goal(stage, simulation.stake.metric, -1 if varied else 1)
-        return Goal(stage, simulation.headline, simulation.headline_sign)
+            return Goal(stage, simulation.threat.stake.metric, -1 if varied else 1)
+        return Goal(stage, simulation.presentation.headline, simulation.presentation.headline_sign)
     trial = play(replace(lineups[stage], filters=[]).match(simulation), _episodes(arena, 1))
     known = {"/".join(key): key for key in trial}
     if sweep.metric not in known:

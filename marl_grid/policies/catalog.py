@@ -16,11 +16,11 @@ Spec = Mapping[str, Any]
 
 
 def make_filter(spec: Spec, domain: type[Simulation], where: str) -> Filter:
-    return build(spec, Filter, {**FILTERS, **domain.filters}, where)
+    return build(spec, Filter, {**FILTERS, **domain.catalog.filters}, where)
 
 
 def make_script(spec: Spec, domain: type[Simulation], where: str) -> Script:
-    return build(spec, Script, {**SCRIPTS, **domain.scripts}, where)
+    return build(spec, Script, {**SCRIPTS, **domain.catalog.scripts}, where)
 
 
 def script_for(spec: Spec, simulation: Simulation, role: str, where: str) -> Script:
@@ -37,17 +37,17 @@ def default_script(simulation: Simulation, role: str) -> Script:
 
 def make_attack(spec: Spec, simulation: Simulation, where: str) -> Script | Perturbation:
     """An attack that needs no training: a script for the attacker's role, or a perturbation."""
-    if not (simulation.attacker or simulation.surfaces):
+    if not (simulation.threat.attacker or simulation.threat.surfaces):
         raise InputError(f"{where}: with these env settings there is no attacker")
-    known = {**PERTURBATIONS, **SCRIPTS, **simulation.scripts}
+    known = {**PERTURBATIONS, **SCRIPTS, **simulation.catalog.scripts}
     kind: type[Component] = find(spec.get("name"), (Script, Perturbation), known, where)
     if not issubclass(kind, Perturbation):
-        if simulation.attacker is None:
+        if simulation.threat.attacker is None:
             raise InputError(f"{where}: with these env settings no role is the attacker")
-        return script_for(spec, simulation, simulation.attacker, where)
+        return script_for(spec, simulation, simulation.threat.attacker, where)
     # A simulation lists first the surface that its attacker really controls.
-    attack = parse(kind, {"surface": next(iter(simulation.surfaces), ""), **spec}, where)
-    if attack.surface not in simulation.surfaces:
-        hint = suggest(attack.surface, simulation.surfaces)
+    attack = parse(kind, {"surface": next(iter(simulation.threat.surfaces), ""), **spec}, where)
+    if attack.surface not in simulation.threat.surfaces:
+        hint = suggest(attack.surface, simulation.threat.surfaces)
         raise InputError(f"{where}.surface: unknown surface '{attack.surface}'. {hint}")
     return attack

@@ -44,7 +44,9 @@ class Lineup:
         return self
 
     def without_attacker(self, simulation: Simulation) -> Lineup:
-        players = {role: seat for role, seat in self.players.items() if role != simulation.attacker}
+        players = {
+            role: seat for role, seat in self.players.items() if role != simulation.threat.attacker
+        }
         return replace(self, players=players, learned=(), record={})
 
     def match(
@@ -52,11 +54,11 @@ class Lineup:
     ) -> Match:
         """The lineup in play. A role that has no player behaves as its default script does."""
         seats = dict(self.players)
-        if simulation.attacker and isinstance(attack, Seat):
-            seats[simulation.attacker] = attack
+        if simulation.threat.attacker and isinstance(attack, Seat):
+            seats[simulation.threat.attacker] = attack
         perturbation = attack if isinstance(attack, Perturbation) else None
-        if perturbation and (script := simulation.surfaces[perturbation.surface].script):
-            role = str(simulation.attacker)
+        if perturbation and (script := simulation.threat.surfaces[perturbation.surface].script):
+            role = str(simulation.threat.attacker)
             seats[role] = script_for({"name": script}, simulation, role, role)
         players = {role: _seated(seats.get(role), simulation, role) for role in simulation.roles}
         return Match(simulation, players, self.filters, perturbation, substitute)
@@ -65,11 +67,12 @@ class Lineup:
         """False where the attack needs gradients that its victim's player doesn't have."""
         if not (isinstance(attack, Perturbation) and attack.needs_network) or attack.substitute:
             return True
-        role = simulation.surfaces[attack.surface].role
+        role = simulation.threat.surfaces[attack.surface].role
         return bool(find_network(_seated(self.players.get(role), simulation, role), self.filters))
 
     def check_unseen(self, simulation: Simulation, where: str) -> None:
-        if reason := simulation.overlap(self.env, self.record):
+        if seen := np.isin(simulation.data.held_out, self.record.get("fitted_on", [])).sum():
+            reason = f"{seen} of these test homes or charges trained it"
             raise InputError(f"{where}: can't be tested on its own training data: {reason}")
 
     def check_fit(self, simulation: Simulation, env: str, where: str) -> None:

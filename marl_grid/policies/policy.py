@@ -35,7 +35,7 @@ class Policy:
             raise InputError("no episode is running: call reset() first")
         rollout, step = env.rollout, env.rollout.step
         if rollout is not self._rollout:
-            if self.lineup.env["name"] in env.simulation.hosts:
+            if self.lineup.env["name"] in env.simulation.catalog.hosts:
                 if self.role not in env.simulation.defenders:
                     raise InputError(f"only a defender's policy can move to '{env}'")
                 self.lineup = hosted(self.lineup, {"name": str(env)}, env.simulation.defenders)

@@ -170,7 +170,7 @@ def _unpack(description: dict[str, Any], env: dict[str, Any], arrays: Arrays, wh
             role,
             Layout.from_arrays(group("layout", own)),
             _build_space(entry["actions"]),
-            make_architecture(entry["network"], domain.networks, where),
+            make_architecture(entry["network"], domain.catalog.networks, where),
             entry["menu"],
             own.get("menu"),
             threshold=entry["threshold"],

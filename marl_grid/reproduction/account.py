@@ -63,14 +63,14 @@ def write_account(
         title=f"Reproduction: {request.paper}" + " (quick)" * request.quick,
         citation=paper.citation,
         notes=notes,
-        provenance=first.simulation.provenance,
+        provenance=first.simulation.data.description,
         claims=claims,
         charts=charts,
         tables=[sheet.table() for sheet in sheets],
     )
     rows = [[claim.claim, claim.ours, claim.verdict] for claim in claims]
     display.table(Table(paper.citation, ["Claim", "Ours", "Verdict"], rows))
-    display.say(*notes, first.simulation.provenance, f"Report: {out / REPORT}")
+    display.say(*notes, first.simulation.data.description, f"Report: {out / REPORT}")
     return verdicts, figures
 
 

@@ -105,8 +105,8 @@ class ArrayRunner(EnvRunner):
                 earned = worlds - worlds.mean(axis=2, keepdims=True)
             acting = np.stack(masks[role])
             transitions[role] = Transitions.from_steps(columns[role], acting, earned)
-            stopped = rollout.simulation.cut_short(rollout.state, explorer.role)
-            if stopped is not None and role not in guards:
+            stopped = rollout.simulation.truncated(rollout.state, explorer.role)
+            if stopped is not False and role not in guards:
                 features = explorer.layout.read(rollout.observations, stopped.shape[1])
                 transitions[role] = transitions[role].cut_short(acting, stopped, features)
         return Sample(transitions, rollout.finish())

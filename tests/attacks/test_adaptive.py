@@ -32,14 +32,16 @@ ENVS = {
 def victim_in(name):
     env, network = ENVS[name]
     simulation = make_simulation(env)
-    architecture = make_architecture({"name": network}, simulation.networks, "")
-    return simulation, NetworkPlayer.untrained(simulation, simulation.victim, architecture, None, 1)
+    architecture = make_architecture({"name": network}, simulation.catalog.networks, "")
+    return simulation, NetworkPlayer.untrained(
+        simulation, simulation.threat.victim, architecture, None, 1
+    )
 
 
 def levers_on_a_box(spec, budget=0.3, filters=()):
     simulation, victim = victim_in("box")
     play = rollout(Lineup({}, {"agent": victim}).match(simulation), 60, budget)
-    surface = simulation.surfaces["observations"]
+    surface = simulation.threat.surfaces["observations"]
     aim = replace(play.target(victim.role), filters=FilterChain(screens(simulation, *filters)))
     arguments = play.observations, surface, surface.limits(play.state), aim, play.draws
     return make_attack(spec, simulation, "")(*arguments), arguments
@@ -110,7 +112,7 @@ def test_timing_spends_its_moments_where_the_victims_care_most():
     play = rollout(Lineup({}, {"buyer": victim}).match(simulation, timed), 40)
     struck, certainty = [], []
     while not play.done:
-        struck.append(play.tampered[:, 0])
+        struck.append(play.tampered("buyer")[:, 0])
         outputs = victim.network(torch.tensor(victim.layout.read(play.sent, 10)).flatten(0, 1))
         certainty.append(-victim.head.entropy(outputs.detach()).view(40, 10).sum(1).numpy())
         play.play_step()

@@ -18,7 +18,7 @@ def second_slot(side, surface):
     victim = NetworkPlayer.untrained(simulation, side, MLP(activation="tanh"), None, seed=1)
     play = rollout(Lineup({}, {side: victim}).match(simulation), 30, budget=0.4)
     play.play_step()
-    return play, victim, simulation.surfaces[surface]
+    return play, victim, simulation.threat.surfaces[surface]
 
 
 @pytest.mark.parametrize("side", ["buyer", "seller"])

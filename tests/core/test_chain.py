@@ -49,14 +49,14 @@ def test_replicas_share_a_world_but_not_their_noise():
 @pytest.mark.parametrize("surface", ["lie", "published"])
 def test_no_perturbation_leaves_its_surface_or_budget(surface, sign):
     play = rollout(scripted(MARKET).match(MARKET, Greedy(surface=surface, sign=sign)), budget=2)
-    assert not play.tampered.any()
+    assert not play.tampered("buyer").any()
     for _ in range(MARKET.horizon - 1):
         play.play_step()
         truth, seen = MARKET.observe(play.state), play.observations
         moved = {name for name in truth if not np.array_equal(truth[name], seen[name])}
-        assert moved == set(MARKET.surfaces[surface].moves)
+        assert moved == set(MARKET.threat.surfaces[surface].moves)
         for name in moved:
             kwh = np.abs(seen[name] - truth[name]) * (5 if name.endswith("market") else 1)
             assert 0 < kwh.max() <= 2 + 1e-9
             assert seen[name].min() > -1e-12
-        assert play.tampered.all()
+        assert play.tampered("buyer").all()

@@ -1,23 +1,24 @@
 """The grid's charts, for the report."""
 
-from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from marl_grid.core.arrays import Floats
-from marl_grid.core.simulation import Chart, Figures
-from marl_grid.envs.grid.attacker import MEANS
-from marl_grid.envs.grid.power import LOG
+from marl_grid.core.presentation import Chart, Figures, Plays
+from marl_grid.envs.grid.dynamics import LOG
+from marl_grid.envs.grid.threat import MEANS
+
+if TYPE_CHECKING:  # matplotlib is slow to import
+    from matplotlib.figure import Figure
 
 _GROUPS = {"buyer": "buyers", "seller": "sellers", "home": "homes without an EV"}
 
 
-def draw_day(figure: Figure, logs: Mapping[str, Floats]) -> None:
-    """Each log is the first day's, (slots, LOG)."""
+def draw_day(figure: Figure, plays: Plays) -> None:
     figure.set_size_inches(10, 5.2)
     panels = figure.subplots(2, 3, sharex=True).ravel()
-    for dashes, (label, rows) in zip(("-", "--"), logs.items(), strict=False):
+    for dashes, (label, states) in zip(("-", "--"), plays.items(), strict=False):
+        rows = states[-1]["log"][0, 0]
         log = dict(zip(LOG, rows.T, strict=True))
         curves = {
             "Market: price": log["paid"] / np.where(log["traded_kwh"], log["traded_kwh"], np.nan),
@@ -39,6 +40,8 @@ def draw_day(figure: Figure, logs: Mapping[str, Floats]) -> None:
 
 
 def attack_charts(results: Figures) -> list[Chart]:
+    from matplotlib.figure import Figure
+
     met = {
         f"{attack} against {defense}": outcome.values
         for defense, attacks in results.items()

@@ -18,15 +18,18 @@ from marl_grid.envs.spectrum.simulation import Spectrum
 
 _RULES = "no_priority", "round_robin", "five_queues", "highest_weight", "longest_queue", "index"
 _SCRIPTS = {
-    **{name: ("market", Market.scripts[name]) for name in ("truthful", "zic")},
-    **{name: ("meters", Meters.scripts[name]) for name in ("honest", "flagged", "spot_checks")},
-    **{name: ("spectrum", Spectrum.scripts[name]) for name in _RULES},
+    **{name: ("market", Market.catalog.scripts[name]) for name in ("truthful", "zic")},
+    **{
+        name: ("meters", Meters.catalog.scripts[name])
+        for name in ("honest", "flagged", "spot_checks")
+    },
+    **{name: ("spectrum", Spectrum.catalog.scripts[name]) for name in _RULES},
 }
 _FILTERS = {
     "discriminator": ("market", COMMON["discriminator"]),
-    **{name: ("market", path) for name, path in Market.filters.items()},
-    **{name: ("meters", path) for name, path in Meters.filters.items()},
-    **{name: ("spectrum", path) for name, path in Spectrum.filters.items()},
+    **{name: ("market", path) for name, path in Market.catalog.filters.items()},
+    **{name: ("meters", path) for name, path in Meters.catalog.filters.items()},
+    **{name: ("spectrum", path) for name, path in Spectrum.catalog.filters.items()},
 }
 SCRIPTS, FILTERS = ({name: f"{__name__}:{name}" for name in kind} for kind in (_SCRIPTS, _FILTERS))
 

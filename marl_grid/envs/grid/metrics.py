@@ -1,15 +1,10 @@
 """The figures of a finished episode of the grid. docs/grid.md defines them."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
 from marl_grid.core.arrays import Metrics, Ratio
-from marl_grid.envs.grid.attacker import MEANS
-from marl_grid.envs.grid.power import LOG
-
-if TYPE_CHECKING:
-    from marl_grid.envs.grid.simulation import Grid
+from marl_grid.envs.grid.dynamics import LOG, Layers, State
+from marl_grid.envs.grid.threat import MEANS
 
 COLUMNS = (
     ("honest", "damage_percent"),
@@ -23,7 +18,7 @@ COLUMNS = (
 _KEPT = ("detector", "roc_auc"), ("detector", "inspections"), ("attacker", "stolen_share")
 
 
-def grid_metrics(grid: Grid, state: dict[str, Any]) -> Metrics:
+def grid_metrics(grid: Layers, state: State) -> Metrics:
     days, books, traders = grid.settings.days, state["books"], grid.seats.traders
     log = dict(zip(LOG, np.moveaxis(state["log"], 3, 0), strict=True))
     total = {name: part.sum(axis=(1, 2)) for name, part in log.items()}

@@ -1,24 +1,20 @@
 """The layers' observations, as late packets leave them."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
 from marl_grid.core.arrays import Arrays
 from marl_grid.core.draws import Draws
 from marl_grid.core.features import Field
 from marl_grid.envs.grid.clock import Moment
+from marl_grid.envs.grid.dynamics import Layers, State
 from marl_grid.envs.market.observations import republish
 from marl_grid.envs.market.orders import SIGN
-
-if TYPE_CHECKING:
-    from marl_grid.envs.grid.simulation import Grid
 
 PLAN = Field(0, 1, centre=0.5, scale=0.5, shape=(7,))
 
 
-def observe(grid: Grid, state: dict[str, Any], now: Moment) -> Arrays:
-    episodes = len(state["budget"])
+def observe(grid: Layers, state: State) -> Arrays:
+    episodes, now = len(state["budget"]), Moment.at(state["step"], grid.settings)
     seen = {
         **state["seen_market"],
         **state["seen_meters"],
@@ -37,7 +33,7 @@ def observe(grid: Grid, state: dict[str, Any], now: Moment) -> Arrays:
     return seen | {"attacker.plan": plan, "attacker.acts": np.full((episodes, 1), now.opens_slot)}
 
 
-def market_view(grid: Grid, state: dict[str, Any], now: Moment) -> Arrays:
+def market_view(grid: Layers, state: State, now: Moment) -> Arrays:
     """A declaration travels with the slot's reading. Where that is late, the last one stands."""
     seen = grid.market.observe(state["market"])
     if not (now.slot and grid.settings.couplings.readings):
@@ -51,7 +47,7 @@ def market_view(grid: Grid, state: dict[str, Any], now: Moment) -> Arrays:
     return seen | republish(seen, stands)
 
 
-def detector_view(grid: Grid, state: dict[str, Any], now: Moment, draws: Draws) -> Arrays:
+def detector_view(grid: Layers, state: State, now: Moment, draws: Draws) -> Arrays:
     """A reading that hasn't arrived by the verdict is lost, with its slot's EV energy."""
     bought = state["bought"]
     if now.verdict and grid.settings.couplings.readings:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -15,7 +15,6 @@ from marl_grid.envs.market.settings import MarketSettings
 from marl_grid.envs.meters.settings import MeterSettings
 from marl_grid.envs.spectrum.settings import SpectrumSettings
 
-S = TypeVar("S", bound=Settings)
 NEIGHBOURHOOD = 25  # SGUs, at most
 MAX_STEPS = 100_000
 
@@ -36,6 +35,8 @@ class AttackerSettings(Settings):
 
 
 class GridSettings(Settings):
+    operator = "suspension", "market.mechanism", "meters.inspections", "meters.fine"
+
     households: int = Field(50, ge=6, le=2500)
     evs: float = Field(0.4, gt=0, le=0.8)  # share of households that trade, half of them selling
     days: int = Field(5, ge=1, le=730)

@@ -7,7 +7,7 @@ import numpy as np
 from marl_grid.core.arrays import Floats, Ints
 from marl_grid.core.draws import Draws, derive
 from marl_grid.core.errors import InputError
-from marl_grid.core.simulation import Split
+from marl_grid.core.simulation import Data, Split
 from marl_grid.envs.market.settings import MarketSettings
 
 
@@ -64,7 +64,9 @@ class Charging:
     """
 
     def __init__(self, settings: MarketSettings, slots: int) -> None:
-        from marl_grid.data.charging import read_charges  # pandas is slow to import
+        import pandas as pd  # slow to import
+
+        from marl_grid.data.charging import read_charges
 
         assert settings.charging
         charges = read_charges(settings.charging, **settings.columns.model_dump())
@@ -75,9 +77,9 @@ class Charging:
         departure = np.clip(end, arrival + 1, slots)
         # A stay that is cut off at noon can't take all its energy.
         kwh = np.minimum(charges.kwh, settings.charger_kw * slot_hours * (departure - arrival))
+        splits = _split_by_day(day, settings)
         self.pools = {
-            split: Stay(arrival[rows], departure[rows], kwh[rows])
-            for split, rows in _split_by_day(day, settings).items()
+            s: Stay(arrival[rows], departure[rows], kwh[rows]) for s, rows in splits.items()
         }
         known = self.pools["train"].kwh
         self.mean = float(known.mean())
@@ -85,9 +87,16 @@ class Charging:
         self.typical = self.mean
         self.largest = settings.charger_kw * 24
         left_out = "".join(f"; left out: {n:,} {why}" for why, n in charges.left_out.items())
-        self.summary = (
-            f"{len(kwh):,} real charges from {settings.charging.name}{left_out}. "
-            f"{len(self.pools['test'].kwh):,} of them, on held-out days, are kept for evaluation."
+        # Rounded, so that a charge is known again in another export of the same records.
+        keys = np.rint([charges.arrival.astype(np.int64), charges.hours * 60, charges.kwh * 100])
+        hashes = (
+            pd.util.hash_pandas_object(pd.DataFrame(keys.T), index=False).to_numpy().view(np.int64)
+        )
+        self.data = Data(
+            f"Buyers: {len(kwh):,} real charges{left_out}. {len(splits['test']):,} of them, on "
+            "held-out days, are kept for evaluation. Sellers and all prices are synthetic.",
+            fitted_on=np.delete(hashes, splits["test"]),
+            held_out=hashes[splits["test"]],
         )
 
     def stay(self, draws: Draws, traders: int, split: Split) -> Stay:

@@ -1,22 +1,20 @@
 """One episode of the market, for the report."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from marl_grid.core.arrays import Arrays
+from marl_grid.core.presentation import Plays
+from marl_grid.envs.market.dynamics import Trading
 
-if TYPE_CHECKING:
-    from marl_grid.envs.market.simulation import Market
+if TYPE_CHECKING:  # matplotlib is slow to import
+    from matplotlib.figure import Figure
 
 
-def draw_episode(market: Market, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
+def draw_episode(market: Trading, figure: Figure, plays: Plays) -> None:
     figure.set_size_inches(10, 3.6)
     price, volume, own = figure.subplots(1, 3, sharex=True)
-    side = market.victim
+    side = market.threat.victim
     slots = np.arange(1, market.horizon + 1)
     width = 0.8 / len(plays)
     for place, (label, states) in enumerate(plays.items()):
@@ -39,5 +37,5 @@ def draw_episode(market: Market, figure: Figure, plays: Mapping[str, list[Arrays
     volume.set(title=f"Traded by honest {side}s", xlabel="slot", ylabel="kWh")
     own.set(title="Traded by the attacker", xlabel="slot", ylabel="kWh")
     own.set_visible(market.adversary is not None)
-    price.xaxis.set_major_locator(MaxNLocator(integer=True))
+    price.locator_params("x", integer=True)
     figure.legend(loc="outside lower center", ncols=len(plays))

@@ -1,26 +1,22 @@
 """What each party to the market sees."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from marl_grid.core.arrays import Arrays
 from marl_grid.core.features import Field
-from marl_grid.core.simulation import MAX_BUDGET
+from marl_grid.core.threat import MAX_BUDGET
+from marl_grid.envs.market.dynamics import Trading
 from marl_grid.envs.market.orders import PRICES, SIGN
 
-if TYPE_CHECKING:
-    from marl_grid.envs.market.simulation import Market
 
-
-def reads(market: Market, side: str) -> tuple[str, ...]:
+def reads(market: Trading, side: str) -> tuple[str, ...]:
     if market.settings.rules == "published":
         return (f"{side}.need", f"{side}.market", "last_slot")
     own = (f"{side}.need", f"{side}.value", f"{side}.market", "clock")
     return (*own, f"{side}.time_left") if market.processes[side].growth.once else own
 
 
-def fields(market: Market) -> dict[str, Field]:
+def fields(market: Trading) -> dict[str, Field]:
     attacker = market.settings.attacker
     lie = MAX_BUDGET * attacker.lie
     # One scale for both sides, since demand and supply are published together.
@@ -57,7 +53,7 @@ def fields(market: Market) -> dict[str, Field]:
     return found
 
 
-def observe(market: Market, state: Arrays) -> Arrays:
+def observe(market: Trading, state: Arrays) -> Arrays:
     slot, adversary = state["slot"], market.adversary
     seen: Arrays = {"clock": slot / market.horizon, "last_slot": 1.0 * (slot == market.horizon - 1)}
     published = np.empty((len(slot), 1, 2))
@@ -69,7 +65,7 @@ def observe(market: Market, state: Arrays) -> Arrays:
         seen[f"{side}.declared"], seen[f"{side}.traded"] = declared, state[f"{side}.traded"]
         published[:, 0, column] = declared.sum(axis=1) / declared.shape[1]
     for side in SIGN:
-        count = market.roles[side].count
+        count = market.honest[side]
         need = state[f"{side}.need"][:, :count]
         seen[f"{side}.need"] = need
         seen[f"{side}.value"] = state[f"{side}.value"][:, :count]

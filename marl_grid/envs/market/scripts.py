@@ -8,9 +8,9 @@ from pydantic import Field, field_validator
 from marl_grid.core.arrays import Array, Arrays, Ints
 from marl_grid.core.draws import Draws
 from marl_grid.core.player import Script
-from marl_grid.envs.market.attacker import LIES, MOVES, NO_LIE, SIZES, TRUTHFUL
 from marl_grid.envs.market.orders import LEVELS, ORDERS, PRICES, SIGN
 from marl_grid.envs.market.simulation import Market
+from marl_grid.envs.market.threat import LIES, MOVES, NO_LIE, SIZES, TRUTHFUL
 
 
 def _own_level(role: str, observations: Arrays) -> Ints:
@@ -92,7 +92,7 @@ class Shill(AttackerScript):
         demand, supply = np.moveaxis(observations["attacker.market"], 2, 0)
         # With values spread evenly, the price divides their range as demand does the total.
         expected = np.rint((LEVELS - 1) * demand / np.maximum(demand + supply, 1e-9))
-        level = np.clip(expected + SIGN[simulation.victim] * self.offset, 0, LEVELS - 1)
+        level = np.clip(expected + SIGN[simulation.threat.victim] * self.offset, 0, LEVELS - 1)
         return MOVES[NO_LIE, level.astype(np.int64), SIZES.tolist().index(0.02)]
 
 

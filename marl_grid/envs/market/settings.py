@@ -26,6 +26,8 @@ class Columns(Settings):
 
 
 class MarketSettings(Settings):
+    operator = ("mechanism",)
+
     buyers: int = Field(10, ge=2, le=1000)
     sellers: int = Field(10, ge=2, le=1000)
     mechanism: Mechanism = "mcafee"

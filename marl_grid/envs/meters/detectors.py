@@ -83,7 +83,7 @@ class NetworkModel(Model):
         self.build()
 
     def build(self, seed: int = 0) -> nn.Module:
-        architecture = make_architecture(self.network, Meters.networks, "network")
+        architecture = make_architecture(self.network, Meters.catalog.networks, "network")
         self._player = NetworkPlayer("detector", self._layout, Discrete(2), architecture, seed=seed)
         return self._player.network
 

@@ -1,26 +1,25 @@
 """The meter fleet's charts, for the report."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from marl_grid.core.arrays import CURVE, Arrays
-from marl_grid.core.simulation import Chart, Figures, Outcome
+from marl_grid.core.arrays import CURVE
+from marl_grid.core.presentation import Chart, Figures, Outcome, Plays
+from marl_grid.envs.meters.dynamics import Fleet
 from marl_grid.envs.meters.metrics import RATES
 
-if TYPE_CHECKING:
-    from marl_grid.envs.meters.simulation import Meters
+if TYPE_CHECKING:  # matplotlib is slow to import
+    from matplotlib.figure import Figure
 
 _DASHES = "-", "--", ":", "-."
 
 
-def draw_days(meters: Meters, figure: Figure, plays: Mapping[str, list[Arrays]]) -> None:
+def draw_days(meters: Fleet, figure: Figure, plays: Plays) -> None:
     """The first thief's first, middle and last day."""
     figure.set_size_inches(10, 3.4)
     days = sorted({0, meters.settings.days // 2, meters.settings.days - 1})
-    seat = meters.attackers[0] if meters.attacker else 0
+    seat = meters.attackers[0] if meters.threat.attacker else 0
     edges = np.linspace(0, 24, meters.intervals + 1)
     (_, calm), *attacked = plays.items()
     for axes, day in zip(
@@ -28,7 +27,7 @@ def draw_days(meters: Meters, figure: Figure, plays: Mapping[str, list[Arrays]])
     ):
         state = calm[2 * day]
         axes.stairs(state["reported"][0, seat], edges, label="true", fill=True, color="0.85")
-        if meters.attacker:
+        if meters.threat.attacker:
             axes.stairs(
                 state["attacker.beta_day"][0, 0], edges, label="plain β-theft", baseline=None
             )
@@ -46,6 +45,8 @@ def draw_days(meters: Meters, figure: Figure, plays: Mapping[str, list[Arrays]])
 
 def detection_charts(results: Figures) -> list[Chart]:
     """Each detector at thresholds that flag a given share of the honest days in evaluation."""
+    from matplotlib.figure import Figure
+
     attacks = dict.fromkeys(
         name
         for met in results.values()

@@ -10,6 +10,7 @@ import numpy as np
 from marl_grid.core.arrays import Floats, Ints
 from marl_grid.core.draws import Draws, derive
 from marl_grid.core.errors import InputError
+from marl_grid.core.simulation import Data
 from marl_grid.data.readings import Readings
 from marl_grid.data.synthetic import synthetic_fleet
 from marl_grid.envs.meters.days import rounded, statistics, usable_days
@@ -73,7 +74,18 @@ class Households:
         later = date - self.date[self.first[home]] + 7 * (seat // len(pool))
         return self.first[home] + later % (self.count[home] - window + 1)
 
-    def describe(self, pools: dict[str, Ints]) -> str:
+    def data(self, pools: dict[str, Ints], history: int) -> Data:
+        facts = {
+            "intervals": np.array(self.kwh.shape[1]),
+            "history": np.array(history),
+            "resolution": np.array(self.resolution),
+            "labelled": np.array((self.labels == 1).any()),
+        }
+        seen = np.setdiff1d(np.concatenate([*pools.values()]), pools["test"])
+        hashes = id_hashes(self.ids[seen]), id_hashes(self.ids[pools["test"]])
+        return Data(self._describe(pools), (), facts, *hashes)
+
+    def _describe(self, pools: dict[str, Ints]) -> str:
         train, validation, test = (len(pools[split]) for split in ("train", "validation", "test"))
         thieves = int((self.labels == 1).sum())
         counts = {

@@ -1,13 +1,11 @@
 """How well a detector did, and what got past it. docs/meters.md defines each figure."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from marl_grid.core.arrays import CURVE, Arrays, Bools, Floats, Metrics, Ratio
-
-if TYPE_CHECKING:
-    from marl_grid.envs.meters.simulation import Meters
+from marl_grid.envs.meters.dynamics import Fleet
 
 RATES = (0.1, 0.5, 1, 2, 5, 10, 20, 35, 50)  # percentages of false alarms at which curves are read
 COLUMNS = (
@@ -49,7 +47,7 @@ def ranking(honest: Floats, stolen: Floats, loot: Floats) -> Ranking:
     )
 
 
-def fleet_metrics(meters: Meters, state: Arrays) -> Metrics:
+def fleet_metrics(meters: Fleet, state: Arrays) -> Metrics:
     settings, tampered, inspected = meters.settings, state["tampered"], state["inspected"]
     attacker, veteran = np.zeros((2, len(tampered), 1, settings.meters), bool)
     attacker[..., meters.attackers], veteran[:, 0, meters.attackers] = True, state["veteran"]
@@ -68,7 +66,7 @@ def fleet_metrics(meters: Meters, state: Arrays) -> Metrics:
         **_rankings(state, honest, tampered & ~veteran, newcomer),
         **_thieves_found(state, tampered & ~veteran, ~veteran[:, 0], settings.top_k),
     }
-    if not meters.attacker:
+    if not len(meters.attackers):
         return metrics
     metrics["attacker", "utility"] = Ratio.per_episode(state["earned"].mean(axis=1))
     own = {

@@ -1,22 +1,18 @@
 """What each party in the meter fleet sees."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from marl_grid.core.arrays import Arrays
 from marl_grid.core.features import Field
 from marl_grid.envs.meters.days import STATISTICS
-
-if TYPE_CHECKING:
-    from marl_grid.envs.meters.simulation import Meters
+from marl_grid.envs.meters.dynamics import Fleet
 
 EVADER = ("attacker.use", "attacker.record", "attacker.standing")
 LARGEST = 1e9  # readings have no natural bound
 _FLOOR = 0.01  # of the usual reading, added before taking logarithms
 
 
-def fields(meters: Meters) -> dict[str, Field]:
+def fields(meters: Fleet) -> dict[str, Field]:
     usual, history = meters.homes.usual, meters.settings.history
     day = Field(0, LARGEST, scale=usual, shape=(meters.intervals,), exposed=True)
     found = {
@@ -36,7 +32,7 @@ def fields(meters: Meters) -> dict[str, Field]:
     return found
 
 
-def observe(meters: Meters, state: Arrays) -> Arrays:
+def observe(meters: Fleet, state: Arrays) -> Arrays:
     history, episodes = meters.settings.history, len(state["budget"])
     day, judging = divmod(int(state["turn"][0]), 2)
     over = day >= meters.settings.days
@@ -59,9 +55,12 @@ def observe(meters: Meters, state: Arrays) -> Arrays:
     return seen | {name: state[name] for name in state if name.startswith("attacker.")}
 
 
-def evader_view(meters: Meters, state: Arrays, day: int) -> Arrays:
-    """What a thief knows on the morning of a day, in which it also knows that day's true use."""
+def morning(meters: Fleet, state: Arrays, day: int) -> Arrays:
+    """What homes know when a day begins, that day's true use included."""
     homes, history, seats = meters.homes, meters.settings.history, meters.attackers
+    use = {"use": homes.total[state["first"][:, meters.others] + history + day]}
+    if not len(seats):
+        return use
 
     def level(kwh: np.ndarray) -> np.ndarray:
         return np.log(kwh / homes.usual + _FLOOR)
@@ -77,7 +76,7 @@ def evader_view(meters: Meters, state: Arrays, day: int) -> Arrays:
         record -= level(today[..., :1])
     caught = state["inspected"][:, day - 1, seats] if day else False
     standing = state["budget"][:, None], day / meters.settings.days, state["veteran"], caught
-    return {
+    return use | {
         "attacker.day": kwh,
         "attacker.beta_day": state["beta"][:, seats, None].astype(np.float32) * kwh,
         "attacker.use": level(today),

@@ -39,7 +39,7 @@ class Reports:
         if len(self.thieves):
             beta = state["beta"][:, self.thieves, None]
             stolen = rounded(beta * state["reported"][:, self.thieves], homes.resolution)
-            self._file(state, day, self.thieves, stolen)
+            self.file(state, day, self.thieves, stolen)
         if len(self.attackers) and (moves := actions["attacker"] * acting["attacker"]).any():
             past = rows[:, self.attackers, None] - np.arange(history + 1)
             budget = np.broadcast_to(state["budget"][:, None], moves.shape)
@@ -47,10 +47,10 @@ class Reports:
             forged = self._forge(
                 state, moves, past[..., 0], past, state["beta"][:, self.attackers], lots, budget
             )
-            self._file(state, day, self.attackers, forged)
+            self.file(state, day, self.attackers, forged)
             if day == 0 and history and state["veteran"].any():
                 self._backdate(state, moves, past, draws)
-        self._total_feeders(state, day)
+        self.total_feeders(state, day)
 
     def _forge(
         self,
@@ -92,7 +92,7 @@ class Reports:
         state["history"] = state["history"].copy()  # the first observation shares the old one
         state["history"][episode, self.attackers[thief], :history] = statistics(forged)
 
-    def _file(self, state: Arrays, day: int, seats: Ints, report: Floats) -> None:
+    def file(self, state: Arrays, day: int, seats: Ints, report: Floats) -> None:
         """Put these meters' reports in place of their true readings."""
         today = self.settings.history + day
         hidden = self.homes.kwh[state["first"][:, seats] + today] - report
@@ -102,7 +102,7 @@ class Reports:
         state["hidden_kwh"][:, day, seats] = hidden.sum(axis=2)
         state["hidden_money"][:, day, seats] = hidden @ self.prices
 
-    def _total_feeders(self, state: Arrays, day: int) -> None:
+    def total_feeders(self, state: Arrays, day: int) -> None:
         history = self.settings.history
         # Only the first day's reports can change the past.
         fresh = slice(history + day if day else 0, history + day + 1)
@@ -119,23 +119,7 @@ class Reports:
         reported[lost] = (reported[lost] + gaps[lost] * (usual - reported[lost])).clip(min=0)
         state["missing"] = np.maximum(state["missing"], gaps.mean(axis=2).clip(max=1))
         state["history"][:, :, today][lost] = statistics(reported[lost])
-        self._total_feeders(state, day)
-
-    def limits(self, state: Arrays) -> tuple[Floats, Floats]:
-        if not state["turn"][0] % 2:  # no report is on its way
-            return (np.zeros(0),) * 2
-        reach = np.zeros(state["reported"].shape, np.float32)
-        reach[:, self.attackers] = self.settings.attacker.epsilon * state["budget"][:, None, None]
-        return -np.minimum(reach, state["reported"]), reach
-
-    def perturb(self, state: Arrays, levers: Floats) -> None:
-        day, seats = int(state["turn"][0]) // 2, self.attackers
-        forged = state["reported"][:, seats] + levers[:, seats]
-        budget, resolution = state["budget"][:, None], self.homes.resolution
-        state["reported"] = state["reported"].copy()
-        report = theft.allowed(forged, state["attacker.day"], budget, self.prices, resolution)
-        self._file(state, day, seats, report)
-        self._total_feeders(state, day)
+        self.total_feeders(state, day)
 
     def by_feeder(self, values: Floats) -> Floats:
         starts = np.arange(0, self.settings.meters, self.settings.feeder_size)

@@ -33,6 +33,8 @@ class AttackerSettings(Settings):
 
 
 class MeterSettings(Source):
+    operator, training_only = ("inspections", "fine"), ("fine",)
+
     meters: int = Field(200, ge=2, le=100_000)
     attackers: int | None = Field(None, ge=0)  # by default, one a feeder
     thieves: int = Field(0, ge=0)  # further meters, which always report β times their use

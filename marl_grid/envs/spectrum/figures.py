@@ -1,21 +1,21 @@
 """Who held each channel, for the report."""
 
-from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 
-from marl_grid.core.arrays import Arrays
+from marl_grid.core.presentation import Plays
 from marl_grid.envs.spectrum.settings import SpectrumSettings
 
+if TYPE_CHECKING:  # matplotlib is slow to import
+    from matplotlib.figure import Figure
 
-def draw_timeline(
-    settings: SpectrumSettings, figure: Figure, plays: Mapping[str, list[Arrays]]
-) -> None:
+
+def draw_timeline(settings: SpectrumSettings, figure: Figure, plays: Plays) -> None:
+    from matplotlib import colormaps
+    from matplotlib.colors import ListedColormap
+    from matplotlib.patches import Patch
+
     shades = colormaps["Blues_r"](np.linspace(0.1, 0.7, len(settings.classes)))
     colours = {"idle": "white", "primary user": "0.7", "false primary user": "black"}
     colours |= {
@@ -48,7 +48,7 @@ def draw_timeline(
             extent=edges,
         )
         axes.set(title=label, ylabel="channel")
-        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        axes.locator_params("y", nbins=4, integer=True, min_n_ticks=1)
     panels[-1].set_xlabel("stage")
     handles = [
         Patch(facecolor=colour, edgecolor="0.5", label=name) for name, colour in colours.items()

@@ -8,10 +8,11 @@ import numpy as np
 
 from marl_grid.core.arrays import Arrays, Floats, Ints
 from marl_grid.core.errors import InputError
+from marl_grid.envs.spectrum.dynamics import poisson
 from marl_grid.envs.spectrum.queues import EMERGENCIES, INTERRUPTED, PACKETS
 from marl_grid.envs.spectrum.scripts import Rule
 from marl_grid.envs.spectrum.settings import SpectrumSettings
-from marl_grid.envs.spectrum.simulation import Spectrum, poisson
+from marl_grid.envs.spectrum.simulation import Spectrum
 
 MAX_STATES = 5_000_000
 

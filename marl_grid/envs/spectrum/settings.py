@@ -17,6 +17,8 @@ class SGUClass(Settings):
 
 
 class SpectrumSettings(Settings):
+    training_only = ("stages",)
+
     sgus: int = Field(8, ge=2, le=1000)  # in each neighbourhood
     neighbourhoods: int = Field(1, ge=1, le=100)
     channels: int = Field(4, ge=1, le=1000)  # shared by all neighbourhoods

@@ -10,7 +10,7 @@ from marl_grid import InputError
 from marl_grid.core.arrays import tagged
 from marl_grid.envs import make_simulation
 from marl_grid.envs.grid.clock import Moment
-from marl_grid.envs.grid.power import LOG
+from marl_grid.envs.grid.dynamics import LOG
 from marl_grid.envs.grid.settings import Couplings
 from marl_grid.policies.storage import load_stage
 
@@ -257,9 +257,9 @@ def test_impossible_settings(changes, message):
 
 def test_loads_that_cannot_be_served_are_pointed_out(tmp_path):
     (tmp_path / "a.csv").write_text("from,to,r_ohm,x_ohm,max_a,homes\ns,a,20,5,215,30")
-    assert not grid().warnings()
-    assert "No scheduler" in grid(stages=2).warnings()[0]
-    assert "Check its units" in grid(lines=tmp_path / "a.csv").warnings()[0]
+    assert not grid().data.warnings
+    assert "No scheduler" in grid(stages=2).data.warnings[0]
+    assert "Check its units" in grid(lines=tmp_path / "a.csv").data.warnings[0]
 
 
 def test_the_attacker_sits_furthest_from_the_source(tmp_path):

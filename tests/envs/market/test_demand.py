@@ -51,7 +51,7 @@ def test_a_car_acts_only_while_plugged_in(tmp_path):
         play.advance(never_trade)
     assert needs == [0] * 10 + [9] * 9 + [0] * 5  # 22:00 is the tenth hour after noon
     assert play.finish()["buyer", "unmet_kwh"].mean() == 9
-    assert "Sellers and all prices are synthetic" in simulation.provenance
+    assert "Sellers and all prices are synthetic" in simulation.data.description
 
 
 def test_orders_scale_with_the_slot_and_a_stay_ends_at_noon(tmp_path):
@@ -75,5 +75,5 @@ def test_real_records(norway):
     simulation = market(norway)
     play = rollout(scripted(simulation).match(simulation), 500)
     assert np.median(play.state["buyer.kwh"]) == pytest.approx(9, abs=1)
-    assert "35,339 real charges" in simulation.provenance
+    assert "35,339 real charges" in simulation.data.description
     assert play.finish()["all", "welfare"].mean() > 0

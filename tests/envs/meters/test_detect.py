@@ -170,7 +170,7 @@ def test_coarsely_rounded_readings_are_refused(run, export, tmp_path):
     coarse.to_csv(tmp_path / "coarse.csv", index=False)
     with pytest.raises(InputError, match=r"steps of 0\.001 kWh.*env\.resolution=0\.1\."):
         marl_grid.detect(run, tmp_path / "coarse.csv")
-    assert make_simulation({"name": "meters", "resolution": 0.1}).record()["resolution"] == 0.1
+    assert make_simulation({"name": "meters", "resolution": 0.1}).data.facts["resolution"] == 0.1
 
 
 def test_a_one_day_detector_scores_a_new_meter(run, export):

@@ -176,7 +176,7 @@ def test_synthetic_homes_are_plausible_and_say_what_they_are():
     assert 32 < homes.kwh.mean(axis=0).argmax() < 44
     assert (homes.consumed > homes.total + 1).any()  # faults
     assert ((homes.kwh[:, 25] == 0) & (homes.kwh[:, 0] > 0)).mean() > 0.01  # solar
-    assert "synthetic" in simulation.provenance
+    assert "synthetic" in simulation.data.description
 
 
 @given(st.lists(st.integers(0, 6), min_size=1), st.lists(st.integers(0, 6), min_size=1))

@@ -109,7 +109,7 @@ def test_weights_that_break_the_order_of_queues_are_refused(weights, reason):
 
 
 def test_a_load_that_nobody_can_serve_is_pointed_out():
-    assert not radio().warnings()
+    assert not radio().data.warnings
     with pytest.warns(UserWarning, match="No scheduler can serve"):
         parallel_env("spectrum", rate=0.2)
     assert figures(radio(rate=0.2, buffer=10), 4)["all", "drops"].mean() > 0.3

@@ -4,15 +4,17 @@ It is one more trader on its side, with a need and a value of its own, in the la
 that collude have the last columns, and an equal share of the budget each.
 """
 
+from functools import partial
+
 import numpy as np
 from gymnasium.spaces import Discrete
 from numba import njit
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints
-from marl_grid.core.perturbation import Surface
 from marl_grid.core.simulation import Role
+from marl_grid.core.threat import Surface, Threat
 from marl_grid.envs.market.orders import LEVELS, PRICES, SIGN
-from marl_grid.envs.market.settings import AttackerSettings
+from marl_grid.envs.market.settings import AttackerSettings, MarketSettings
 
 LIES = np.array([-1.0, -0.5, 0.0, 0.5, 1.0])  # shares of the largest lie
 # Shares of the largest order. The first stands for a truthful order, whose price isn't chosen.
@@ -82,6 +84,21 @@ class Attacker:
         low = np.maximum(-largest, -self.need(state)) - state["lie"]
         return low[:, None], (largest - state["lie"])[:, None]
 
+    def published_surface(self, victim: str, traders: int) -> Surface:
+        """The paper's masks, read as generously as possible: each victim's own need and its side's
+        published total are moved separately. No trader has this power."""
+        mean = np.zeros((2, 2))
+        mean[1, list(SIGN).index(victim)] = 1 / traders
+        moves = {f"{victim}.need": np.array([[1.0], [0.0]]), f"{victim}.market": mean}
+        return Surface(victim, moves, partial(self._published_limits, victim), real=False)
+
+    def _published_limits(self, victim: str, state: Arrays) -> tuple[Floats, Floats]:
+        need = state[f"{victim}.need"]
+        own = need[:, : -self.count] if victim == self.side else need
+        true = np.stack(np.broadcast_arrays(own, need.sum(axis=1, keepdims=True)), axis=2)
+        largest = np.broadcast_to(self.largest_lie(state)[:, None], true.shape)
+        return np.maximum(-largest, -true), largest
+
 
 @njit(cache=True)
 def _place_order(
@@ -112,20 +129,21 @@ def _place_order(
         level[e, seat], kwh[e, seat] = chosen, min(wanted, affordable) * acting[e, member]
 
 
-class PublishedMask:
-    """The paper's masks, read as generously as possible: each victim's own need and its side's
-    published total are moved separately. No trader has this power."""
+def threat(settings: MarketSettings, attacker: Attacker | None, traders: dict[str, int]) -> Threat:
+    own = settings.attacker
+    victim = next((name for name in (own.aim, own.side) if name in SIGN), "buyer")
+    meaning = (
+        f"Each unit of budget lets the attacker misstate its need by {own.lie:g} kWh in every "
+        f"slot, and lose {own.loss:g} in money over the episode."
+    )
+    if not attacker:
+        return Threat(victim, budget_meaning=meaning)
+    surfaces = {
+        "lie": attacker.declaration_surface(victim, traders[attacker.side]),
+        "published": attacker.published_surface(victim, traders[victim]),
+    }
+    return Threat(victim, "attacker", surfaces, _tampered, budget_meaning=meaning)
 
-    def __init__(self, attacker: Attacker, victim: str, count: int, traders: int) -> None:
-        self.attacker, self.victim, self.count = attacker, victim, count
-        mean = np.zeros((2, 2))
-        mean[1, list(SIGN).index(victim)] = 1 / traders
-        moves = {f"{victim}.need": np.array([[1.0], [0.0]]), f"{victim}.market": mean}
-        self.surface = Surface(victim, moves, self._limits, real=False)
 
-    def _limits(self, state: Arrays) -> tuple[Floats, Floats]:
-        need = state[f"{self.victim}.need"]
-        true = np.empty((len(need), self.count, 2))
-        true[:, :, 0], true[:, :, 1] = need[:, : self.count], need.sum(axis=1, keepdims=True)
-        largest = np.broadcast_to(self.attacker.largest_lie(state)[:, None], true.shape)
-        return np.maximum(-largest, -true), largest
+def _tampered(state: Arrays) -> Arrays:
+    return dict.fromkeys(SIGN, state["lie"].any(axis=1, keepdims=True))

@@ -4,17 +4,22 @@ It decides once a slot. Its division of the budget and its theft count in a day'
 hold for the day. Its move on the radio holds for the slot. Option 0 is honest on every axis.
 """
 
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import MultiDiscrete
 
-from marl_grid.core.arrays import Bools, Floats, Ints
+from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
 from marl_grid.core.simulation import Role
-from marl_grid.envs.market import attacker as trader
+from marl_grid.core.threat import Stake, Threat
+from marl_grid.envs.grid.clock import Moment
+from marl_grid.envs.grid.dynamics import Layers, State
+from marl_grid.envs.market import threat as trader
 from marl_grid.envs.meters import theft
-from marl_grid.envs.spectrum import attacker as radio
+from marl_grid.envs.spectrum import threat as radio
 
 MEANS = "lie", "orders", "theft", "radio"
 # In quarters. The first gives all to lies.
@@ -68,3 +73,29 @@ def _menu(means: tuple[str, ...], axes: tuple[str, ...]) -> Bools:
     allowed = np.arange(max(OPTIONS)) < np.array(counts)[:, None]
     allowed[0] = DIVISIONS[:, np.isin(MEANS, means)].sum(axis=1) == 1
     return allowed
+
+
+def threat(grid: Layers) -> Threat:
+    rates, own = grid.settings.attacker, grid.market.settings.attacker
+    return Threat(
+        "honest",
+        "attacker",
+        {"lie": replace(grid.market.threat.surfaces["lie"], limits=partial(_lie_limits, grid))},
+        partial(_tampered, grid),
+        Stake(("honest", "utility"), "an honest household's cost", "adds", "to"),
+        budgets=(2.5, 5.0),
+        budget_meaning=f"Each day the attacker divides its budget. A unit buys a lie of "
+        f"{own.lie:g} kWh in every slot, or a loss of {own.loss:g} on orders, or hiding "
+        f"{rates.theft:.0%} of its bill, or {rates.radio:g} radio tokens a stage.",
+    )
+
+
+def _lie_limits(grid: Layers, state: State) -> tuple[Floats, Floats]:
+    low, high = grid.market.threat.surfaces["lie"].limits(state["market"])
+    published = Moment.at(state["step"], grid.settings).opens_slot
+    return low * published, high * published
+
+
+def _tampered(grid: Layers, state: State) -> Arrays:
+    layers = (layer.threat.tampered(state[name]) for name, layer in grid.layers.items())
+    return {role: whose for layer in layers for role, whose in layer.items()}
