@@ -20,6 +20,7 @@ from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 from ray.tune import register_env
 
 import marl_grid
+from marl_grid.core.player import Decision, Player
 from marl_grid.training.local_ray import local_ray
 
 
@@ -81,20 +82,22 @@ class Learners(BaseParallelWrapper):
         return {agent: by_agent[agent] for agent in self.possible_agents}
 
 
-class StockPlayer:
+class StockPlayer(Player):
     """A stock module in our evaluation."""
 
     def __init__(self, algorithm, player):
         self.module, self.player = algorithm.get_module(player.role), player
 
     @torch.no_grad()
-    def act(self, observations, draws):
+    def decide(self, observations, draws):
         shape = observations[f"{self.player.role}.acts"].shape
         features = torch.from_numpy(self.player.layout.read(observations, shape[1])).flatten(0, 1)
         out = self.module.forward_inference({"obs": features})
         if "actions" in out:
-            return out["actions"].numpy().reshape(shape)
-        return self.player.decode(self.player.head.best(out["action_dist_inputs"])).reshape(shape)
+            actions = out["actions"].numpy()
+        else:
+            actions = self.player.decode(self.player.head.best(out["action_dist_inputs"]))
+        return Decision(actions.reshape(shape), observations)
 
 
 @contextmanager

@@ -9,7 +9,6 @@ from pydantic import Field
 from marl_grid.attacks.objective import Objective, keep_better
 from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.draws import Draws
-from marl_grid.core.filter import FilterChain
 from marl_grid.core.perturbation import Perturbation, Target
 from marl_grid.core.threat import Surface
 
@@ -36,7 +35,7 @@ class PGD(Perturbation):
         draws: Draws,
     ) -> Floats:
         if self.filters == "ignored" and victim.has_own_network:
-            victim = replace(victim, filters=FilterChain([]))
+            victim = replace(victim, filters=victim.filters.first(0))
         aim = Objective(observations, surface, limits, victim, draws, self.samples, self.divergence)
         low, high = limits
         best, score = np.zeros(low.shape), np.full(low.shape[:2], -np.inf)

@@ -41,8 +41,8 @@ class Search(Perturbation):
         for query in range(self.queries):
             # Neighbouring levers move together at first, as a day's readings do.
             width = max(1, round(count * 0.5 ** (5 * query / self.queries)))
-            lots = draws.stream("query", query).uniform(low.shape[1], 2)
-            inside = (np.arange(count) - (lots[..., :1] * count).astype(int)) % count < width
-            levers = np.where(inside, np.where(lots[..., 1:] < 0.5, low, high), best)
+            uniforms = draws.stream("query", query).uniform(low.shape[1], 2)
+            inside = (np.arange(count) - (uniforms[..., :1] * count).astype(int)) % count < width
+            levers = np.where(inside, np.where(uniforms[..., 1:] < 0.5, low, high), best)
             keep_better(best, score, levers, aim.value(levers))
         return best

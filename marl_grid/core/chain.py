@@ -5,6 +5,7 @@ Training, evaluation and the PettingZoo view all step through a `Rollout`.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from marl_grid.core.arrays import Arrays, Bools, Floats, Ints, Metrics, Ratio, j
 from marl_grid.core.draws import Draws, derive
 from marl_grid.core.filter import Filter, FilterChain
 from marl_grid.core.perturbation import Perturbation, Target
-from marl_grid.core.player import Player
+from marl_grid.core.player import Decision, Player
 from marl_grid.core.simulation import Simulation, Split
 
 # Agents stepped at once where the caller has no say: enough to hide Python's overhead.
@@ -51,6 +52,21 @@ class Match:
     perturbation: Perturbation | None = None
     substitute: Player | None = None  # the attacker's own model of its victim
 
+    def player(self, name: str) -> Any:
+        """A role's player, or that of the last filter that learns under this name."""
+        return self.players.get(name) or self.filters[self._place(name)].player
+
+    def played_by(self, name: str, player: Player) -> Match:
+        """The same match with another player in that one's place."""
+        if name in self.players:
+            return replace(self, players={**self.players, name: player})
+        filters, place = list(self.filters), self._place(name)
+        filters[place] = filters[place].played_by(player)
+        return replace(self, filters=filters)
+
+    def _place(self, name: str) -> int:
+        return max(place for place, screen in enumerate(self.filters) if screen.learns_as == name)
+
 
 class Rollout:
     """A batch of episodes in progress."""
@@ -71,7 +87,7 @@ class Rollout:
         budget = np.asarray(episodes.budgets, dtype=float)[picks]
         self.step = 0
         self.state = self.simulation.reset(self._draws("reset"), budget, episodes.split)
-        self._filters = FilterChain(match.filters)
+        self._filters = FilterChain(match.filters, self.simulation.knowledge)
         self._attack_memory: Arrays = {}
         self._idle = {
             name: np.zeros(
@@ -79,7 +95,7 @@ class Rollout:
             )
             for name, role in self.simulation.roles.items()
         }
-        self._lot = self._world.stream("lot").uniform()  # picks the member of a mixed defense
+        self._mixture_draw = self._world.stream("lot").uniform()  # picks a mixed defense's member
         # Role -> (flagged, screened) x (honest steps, tampered steps) x episode.
         self._alarms: Arrays = {}
         self._observe()
@@ -114,14 +130,25 @@ class Rollout:
         self._observe()
         return rewards
 
-    def play_step(self) -> Arrays:
-        """Take one step with the match's players."""
-        seen, players = self.observations, self.match.players
-        # Where roles keep different paces, most have nobody to decide in most steps.
-        busy = (role for role in players if not self.step or self.acting(role).any())
-        return self.advance(
-            {role: players[role].act(seen, self.player_draws(role)) for role in busy}
-        )
+    def decide(self) -> dict[str, Decision]:
+        """This step's decisions: those that filters have taken, and the players'."""
+        decisions = {name: taken for name, taken in self._filters_decisions.items() if taken}
+        for role, player in self.match.players.items():
+            # Where roles keep different paces, most have nobody to decide in most steps.
+            if not self.step or self.acting(role).any():
+                decisions[role] = player.decide(self.observations, self.player_draws(role))
+        return decisions
+
+    def play_step(self, decisions: Mapping[str, Decision] | None = None) -> Arrays:
+        """Take one step, by default with the match's players."""
+        decisions = self.decide() if decisions is None else decisions
+        return self.advance({name: taken.actions for name, taken in decisions.items()})
+
+    def shown_to(self, name: str) -> Arrays | None:
+        """What a role or a filter's player sees now. The latter may have nothing to see."""
+        if name in self.match.players:
+            return self.observations
+        return taken.observations if (taken := self._filters_decisions[name]) else None
 
     def player_draws(self, role: str) -> Draws:
         return self.draws.stream("player", role, self.step)
@@ -132,7 +159,7 @@ class Rollout:
     def target(self, role: str) -> Target:
         player, filters = self.match.players[role], self._filters
         if self.match.substitute:
-            player, filters = self.match.substitute, FilterChain([])
+            player, filters = self.match.substitute, filters.first(0)
         return Target(self.simulation, player, filters, self._attack_memory, self._rehearsal)
 
     def _rehearsal(self) -> Rollout:
@@ -157,7 +184,8 @@ class Rollout:
         self._moved: Arrays = {}  # role -> whom the perturbation has misled
         if self.match.perturbation and not self.done:
             self.sent = self._perturb(self.match.perturbation, self.sent)
-        self.observations, self.flags = self._filters.commit(self.sent, self.filter_draws())
+        screened = self._filters.commit(self.sent, self.filter_draws())
+        self.observations, self.flags, self._filters_decisions = screened
         for role, flagged in self.flags.items():
             acting = self.sent[f"{role}.acts"]
             counts = self._alarms.setdefault(role, np.zeros((2, 2, len(acting))))
@@ -170,7 +198,10 @@ class Rollout:
 
     def _look(self) -> Arrays:
         step = np.full(len(self.draws.episodes), self.step)
-        return self.simulation.observe(self.state) | {"step": step, "lot": self._lot}
+        return self.simulation.observe(self.state) | {
+            "step": step,
+            "mixture_draw": self._mixture_draw,
+        }
 
     def _perturb(self, perturbation: Perturbation, seen: Arrays) -> Arrays:
         surface = self.simulation.threat.surfaces[perturbation.surface]
@@ -185,7 +216,7 @@ class Rollout:
             return self._look()
         moved = levers.any(axis=2)
         for role in self.simulation.defenders:
-            if not surface.moves.keys().isdisjoint(self.simulation.readable(role)):
+            if not surface.moves.keys().isdisjoint(self.simulation.knowledge.of(role)):
                 self._moved[role] = moved if role == surface.role else moved.any(1, keepdims=True)
         return surface.apply(seen, levers, self.simulation.fields)
 

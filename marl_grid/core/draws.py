@@ -11,6 +11,7 @@ import numpy as np
 from numba import njit
 
 from marl_grid.core.arrays import Floats, Ints
+from marl_grid.core.jit import compiled
 
 
 @lru_cache(maxsize=2**15, typed=True)  # every batch asks for each step's streams again
@@ -62,12 +63,12 @@ def _uniform(counter: np.uint64) -> float:
 
 
 @njit(inline="always")
-def another(lot: float, index: int) -> float:
+def another(drawn: float, index: int) -> float:
     """Further uniform numbers from one that was drawn, for compiled loops that need a few more."""
-    return _uniform(_mix(np.uint64(lot * 2.0**52)) + np.uint64(index + 1) * _GAMMA)
+    return _uniform(_mix(np.uint64(drawn * 2.0**52)) + np.uint64(index + 1) * _GAMMA)
 
 
-@njit(cache=True)
+@compiled
 def _fill(key: int, episodes: Ints, out: Floats) -> None:
     for row in range(out.shape[0]):
         counter = _mix(np.uint64(key) + np.uint64(episodes[row]) * _GAMMA)

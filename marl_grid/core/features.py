@@ -6,9 +6,9 @@ from math import prod
 
 import numpy as np
 from gymnasium.spaces import Box
-from numba import njit
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats
+from marl_grid.core.jit import compiled
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Layout:
         return Box(*self.read({"step": np.zeros(2), **ends}, agents=1)[:, 0])
 
 
-@njit(cache=True)
+@compiled
 def _scale(values: Floats, centre: float, factor: float, out: Floats, first: int) -> None:
     """Faster than numpy, whose inner loop would run over a field's few columns."""
     shared, width = values.shape[1] == 1, values.shape[2]

@@ -2,8 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from pydantic import PrivateAttr
@@ -11,6 +10,8 @@ from pydantic import PrivateAttr
 from marl_grid.core.arrays import Array, Arrays, Bools
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError, located, suggest
+from marl_grid.core.knowledge import DEFENDERS, OPERATOR, Knowledge
+from marl_grid.core.player import Decision, Player
 from marl_grid.core.settings import Component
 from marl_grid.core.simulation import Split
 
@@ -21,8 +22,17 @@ class Filtered(NamedTuple):
     # Only the observations that change. Clearing `<role>.acts` makes an agent sit the step out.
     changes: Mapping[str, Array]
     # Role -> whose observation raised an alarm, (episodes, agents) or (episodes, 1) for all.
-    flags: Mapping[str, Bools] = MappingProxyType({})
-    state: Mapping[str, Array] = MappingProxyType({})
+    flags: Mapping[str, Bools] = {}
+    state: Mapping[str, Array] = {}
+    decision: Decision | None = None  # of its player, if it learns
+
+
+class Screened(NamedTuple):
+    """What all filters make of a step."""
+
+    observations: Arrays
+    flags: dict[str, Bools]  # any filter's flag counts
+    decisions: dict[str, Decision | None]  # by `learns_as`
 
 
 class Examples(Protocol):
@@ -31,8 +41,9 @@ class Examples(Protocol):
     ) -> Arrays:
         """Observations as they would reach the filter, with all steps along the first axis.
 
-        With `attacked`, only steps in which the stage's attack changed something. `tampered`
-        says which observations are false. `during` keeps only the steps in which that role decides.
+        With `attacked`, only steps in which the stage's attack changed something. `during` keeps
+        only those in which that role decides. `<role>.tampered` says whose observations are false,
+        (rows, agents), and `tampered` is that of `during` or else of the victim.
         """
 
     def player(self, stage: str, role: str) -> Any:
@@ -42,10 +53,13 @@ class Examples(Protocol):
 class Filter(Component):
     """A pure function of observations, state and noise, so that attacks may probe it freely."""
 
+    owner: ClassVar[str] = OPERATOR  # or a defending role. It gets only what its owner knows.
+    learns_as: ClassVar[str | None] = None  # its name under a stage's `learn`, if it has a player
     needs_attack: ClassVar[bool] = False  # whether `fit` asks for attacked examples
     random: ClassVar[bool] = False  # whether it uses `draws`, so that attacks must average
     last: ClassVar[bool] = False  # whether players would bypass any filter after it
     _weights: Arrays = PrivateAttr(default_factory=dict)
+    _player: Any = PrivateAttr(None)
 
     @property
     def weights(self) -> Arrays:
@@ -56,6 +70,24 @@ class Filter(Component):
     def surrogate(self) -> Any:
         """A network player that gradient attacks can take where the victim has none."""
         return None
+
+    @property
+    def player(self) -> Any:
+        """The network of a filter that learns. It decides in each step before the roles do."""
+        return self._player
+
+    def played_by(self, player: Player) -> Self:
+        twin = self.model_copy()
+        twin._player = player
+        return twin
+
+    def seated(self, simulation: Any, network: dict[str, Any], seed: int) -> Self:
+        """For a filter that learns: a copy with an untrained player."""
+        raise NotImplementedError
+
+    def check_owner(self, knowledge: Knowledge) -> None:
+        if self.owner not in (owners := (OPERATOR, DEFENDERS, *knowledge.defenders)):
+            raise InputError(f"{self.name}: its owner must be one of {', '.join(owners)}")
 
     def check(self, simulation: Any, stages: Mapping[str, Mapping[str, Any]]) -> None:
         """Raise InputError for settings that can't work. `stages` has earlier stages' players."""
@@ -70,6 +102,22 @@ class Filter(Component):
     def __call__(self, observations: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:
         """`state` is what the last step returned, and empty in an episode's first step."""
 
+    def apply(
+        self, observations: Arrays, state: Mapping[str, Array], draws: Draws, knowledge: Knowledge
+    ) -> Filtered:
+        """Call it on what its owner knows."""
+        self.check_owner(knowledge)
+        seen = knowledge.view(self.owner, observations)
+        try:
+            result = self(self.handed(seen), self.handed(state), draws)
+        except KeyError as error:
+            knowledge.explain(error, self.name, self.owner, observations)
+            raise
+        if self.is_users:
+            with located(self.name):
+                _check(result, seen, self.owner)
+        return result
+
     def backward(
         self, gradients: Arrays, before: Arrays, after: Arrays, draws: Draws, straight_through: bool
     ) -> Arrays:
@@ -82,62 +130,63 @@ class Filter(Component):
 class FilterChain:
     """Filters applied in order to one batch of episodes, each with its own state."""
 
-    def __init__(self, filters: Sequence[Filter]) -> None:
-        self.filters = filters
-        self.states: list[Mapping[str, Array]] = [{} for _ in filters]
+    def __init__(
+        self,
+        filters: Sequence[Filter],
+        knowledge: Knowledge,
+        states: Sequence[Mapping[str, Array]] = (),
+    ) -> None:
+        self.filters, self.knowledge = filters, knowledge
+        self.states = list(states) or [{} for _ in filters]
 
-    def commit(self, observations: Arrays, draws: Draws) -> tuple[Arrays, dict[str, Bools]]:
-        """Filter one step's observations and keep the new state. Any filter's flag counts."""
+    def commit(self, observations: Arrays, draws: Draws) -> Screened:
+        """Filter one step's observations and keep the new state."""
         flags: dict[str, Bools] = {}
+        decisions = {}
         for place, screen in enumerate(self.filters):
-            result = _apply(screen, observations, self.states[place], draws.stream(place))
+            result = self._apply(place, observations, draws)
             observations = {**observations, **result.changes}
             self.states[place] = result.state
             for role, flagged in result.flags.items():
                 flags[role] = flags[role] | flagged if role in flags else flagged
-        return observations, flags
+            if screen.learns_as:
+                decisions[screen.learns_as] = result.decision
+        return Screened(observations, flags, decisions)
 
     def probe(self, observations: Arrays, draws: Draws) -> list[Arrays]:
-        """What each filter would get, and then the players. No state is kept."""
+        """What reaches each filter, and then the players. No state is kept."""
         trail = [observations]
-        for place, screen in enumerate(self.filters):
-            result = _apply(screen, trail[-1], self.states[place], draws.stream(place))
-            trail.append({**trail[-1], **result.changes})
+        for place in range(len(self.filters)):
+            trail.append({**trail[-1], **self._apply(place, trail[-1], draws).changes})
         return trail
 
     def backward(
         self, gradients: Arrays, trail: list[Arrays], draws: Draws, straight_through: bool
     ) -> Arrays:
         for place, screen in reversed(list(enumerate(self.filters))):
-            ends = trail[place], trail[place + 1]
-            gradients = screen.backward(gradients, *ends, draws.stream(place), straight_through)
+            parts = gradients, trail[place], trail[place + 1]
+            own, before, after = (self.knowledge.view(screen.owner, part) for part in parts)
+            passed = {name: part for name, part in gradients.items() if name not in own}
+            noise = draws.stream(place)
+            gradients = passed | screen.backward(own, before, after, noise, straight_through)
         return gradients
 
     def first(self, count: int) -> FilterChain:
-        chain = FilterChain(self.filters[:count])
-        chain.states = self.states[:count]
-        return chain
+        return FilterChain(self.filters[:count], self.knowledge, self.states[:count])
+
+    def _apply(self, place: int, observations: Arrays, draws: Draws) -> Filtered:
+        screen, state = self.filters[place], self.states[place]
+        return screen.apply(observations, state, draws.stream(place), self.knowledge)
 
 
-def _apply(screen: Filter, seen: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:
-    if not screen.is_users:
-        return screen(dict(seen), state, draws)
-    try:
-        result = screen(screen.handed(seen), screen.handed(state), draws)
-    except KeyError as error:
-        error.add_note(f"The observations are: {', '.join(seen)}")
-        raise
-    with located(screen.name):
-        _check(result, seen)
-    return result
-
-
-def _check(result: object, seen: Arrays) -> None:
+def _check(result: object, seen: Arrays, owner: str) -> None:
     if not isinstance(result, Filtered):
         raise InputError(f"must return Filtered(changes), not {type(result).__name__}")
     for name, values in result.changes.items():
         if name not in seen:
-            raise InputError(f"changes '{name}', which is no observation. {suggest(name, seen)}")
+            raise InputError(
+                f"changes '{name}', which '{owner}' doesn't know. {suggest(name, seen)}"
+            )
         if not _fits(values, seen[name]):
             raise InputError(f"'{name}' must stay an array with shape {seen[name].shape}")
         if (np.isnan(values) & ~np.isnan(seen[name])).any():
@@ -145,7 +194,9 @@ def _check(result: object, seen: Arrays) -> None:
     roles = [name.removesuffix(".acts") for name in seen if name.endswith(".acts")]
     for role, flagged in result.flags.items():
         if role not in roles:
-            raise InputError(f"flags '{role}', which is no role. {suggest(role, roles)}")
+            raise InputError(
+                f"flags '{role}', which is no role that it sees. {suggest(role, roles)}"
+            )
         if not (_fits(flagged, acts := seen[f"{role}.acts"]) and flagged.dtype == bool):
             raise InputError(f"the flags of '{role}' must be booleans with shape {acts.shape}")
 

@@ -1,20 +1,32 @@
 """Players: whatever chooses a role's actions."""
 
-from abc import abstractmethod
-from typing import Any, ClassVar, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from marl_grid.core.arrays import Array, Arrays
 from marl_grid.core.draws import Draws
 from marl_grid.core.settings import Component
-from marl_grid.core.simulation import Simulation, option_counts
+from marl_grid.core.simulation import MASK, Simulation
 
 
-class Player(Protocol):
+class Decision(NamedTuple):
+    actions: Array
+    observations: Arrays  # that it was taken on
+    record: Mapping[str, Array] = {}  # what training needs, with a row for each acting agent
+
+
+class Player(ABC):
+    """Asking a player changes nothing, so an attack may do so as often as it likes."""
+
+    @abstractmethod
+    def decide(self, observations: Arrays, draws: Draws) -> Decision: ...
+
     def act(self, observations: Arrays, draws: Draws) -> Array:
         """Actions with shape (episodes, agents, ...). Those of masked agents are ignored."""
+        return self.decide(observations, draws).actions
 
 
 class Script(Component):
@@ -22,6 +34,7 @@ class Script(Component):
 
     # For an attacker: the role's menu that it keeps to, which says whose control it is.
     menu: ClassVar[str | None] = None
+    oracle: ClassVar[bool] = False  # whether it gets all observations, and not just its role's
 
     @abstractmethod
     def act(self, simulation: Any, role: str, observations: Arrays, draws: Draws) -> Array: ...
@@ -31,26 +44,28 @@ class Script(Component):
         return True
 
 
-class Scripted:
+class Scripted(Player):
     """A script in a role."""
 
     def __init__(self, script: Script, simulation: Simulation, role: str) -> None:
         self.script, self.simulation, self.role = script, simulation, role
 
-    def act(self, observations: Arrays, draws: Draws) -> Array:
-        seen = self.script.handed(observations)
-        return np.asarray(self.script.act(self.simulation, self.role, seen, draws))
+    def decide(self, observations: Arrays, draws: Draws) -> Decision:
+        script, knowledge = self.script, self.simulation.knowledge
+        seen = observations if script.oracle else knowledge.view(self.role, observations)
+        try:
+            actions = script.act(self.simulation, self.role, script.handed(seen), draws)
+        except KeyError as error:
+            knowledge.explain(error, script.name, self.role, observations)
+            raise
+        return Decision(np.asarray(actions), seen)
 
 
 class Random(Script):
     """Every action is equally likely."""
 
     def act(self, simulation: Simulation, role: str, observations: Arrays, draws: Draws) -> Array:
-        space = simulation.roles[role].actions
-        share = draws.uniform(simulation.roles[role].count, *(space.shape or ()))
-        if isinstance(space, Box):
-            return space.low + share * (space.high - space.low)
-        return (share * option_counts(space)).astype(np.int64)
+        return simulation.roles[role].random(draws, observations.get(role + MASK))
 
 
 def confidence(margin: Array) -> Array:

@@ -12,14 +12,16 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints, Metrics
 from marl_grid.core.draws import Draws
-from marl_grid.core.errors import InputError
+from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.features import Field, Layout
+from marl_grid.core.knowledge import OPERATOR, Knowledge, KnownBy
 from marl_grid.core.presentation import Presentation
 from marl_grid.core.settings import Settings
 from marl_grid.core.threat import Threat
 
 Split = Literal["train", "validation", "test"]
 ActionSpace = Discrete | MultiDiscrete | Box
+MASK = ".action_mask"  # after a role's name: a field that is 1 for each Discrete action allowed now
 
 
 def option_counts(space: Discrete | MultiDiscrete) -> Array:
@@ -45,6 +47,16 @@ class Role:
         """Whether the other menu has all the actions of this one."""
         own, theirs = self.menus[menu], self.menus[other]
         return bool((own <= theirs if own.dtype == bool else np.isin(own, theirs)).all())
+
+    def random(self, draws: Draws, mask: Array | None = None) -> Array:
+        """Actions among which all that are allowed are equally likely."""
+        if mask is not None:
+            return (draws.uniform(*mask.shape[1:]) * mask).argmax(axis=2)
+        space = self.actions
+        share = draws.uniform(self.count, *(space.shape or ()))
+        if isinstance(space, Box):
+            return space.low + share * (space.high - space.low)
+        return (share * option_counts(space)).astype(np.int64)
 
     def check(self, name: str, actions: Array, acting: Bools) -> Array:
         """The actions in their space's type. Those of masked agents become harmless ones."""
@@ -116,6 +128,8 @@ class Simulation(ABC):
     settings_class: ClassVar[type[Settings]] = Settings
     catalog: ClassVar[Catalog] = Catalog()
     data: Data = Data()
+    # Who knows an observation, besides the roles that read it. One that is left out is secret.
+    known_by: KnownBy = {}
     # Observations that the rules themselves act on. `step` finds them, filtered, among `actions`.
     acts_on: ClassVar[tuple[str, ...]] = ()
     # Whether `reset` and `step` get the world's draws whole, to key by clocks of their own.
@@ -153,6 +167,16 @@ class Simulation(ABC):
     def presentation(self) -> Presentation:
         return Presentation(headline=(self.threat.victim, "utility"))
 
+    @cached_property
+    def knowledge(self) -> Knowledge:
+        known_by = {name: list(parties) for name, parties in self.known_by.items()}
+        for role, spec in self.roles.items():
+            # Not the attacker's: whoever knows `acts` may clear it, and so switch an agent off.
+            known_by[f"{role}.acts"] = [role, OPERATOR] if role in self.defenders else [role]
+            for name in spec.reads:
+                known_by[name] = list(dict.fromkeys([role, *known_by.get(name, ())]))
+        return Knowledge(known_by, self.defenders)
+
     def over(self, state: Arrays) -> bool:
         """Whether all these episodes have ended before the horizon."""
         return False
@@ -166,11 +190,13 @@ class Simulation(ABC):
         """The most that a role's agents can take in an episode."""
         return self.horizon * self.roles[role].count
 
-    def readable(self, role: str) -> Sequence[str]:
-        """The observations that a role's network may read: none that its owner couldn't know."""
-        return self.roles[role].reads
+    def readable(self, role: str) -> list[str]:
+        """The observations that a role's network may read: the fields that the role knows."""
+        return [name for name in self.fields if name in self.knowledge.of(role)]
 
     def layout(self, role: str, reads: Sequence[str] | None = None) -> Layout:
+        for name in set(reads or ()) - set(readable := self.readable(role)):
+            raise InputError(f"can't read '{name}'. {suggest(name, readable)}")
         return Layout({name: self.fields[name] for name in reads or self.roles[role].reads})
 
     @property
@@ -181,3 +207,8 @@ class Simulation(ABC):
     @property
     def defenders(self) -> list[str]:
         return [role for role in self.roles if role != self.threat.attacker]
+
+    @property
+    def first_victim(self) -> str:
+        """A role to stand for the victims, who may be a group of several."""
+        return self.threat.victim if self.threat.victim in self.roles else self.defenders[0]

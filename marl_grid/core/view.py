@@ -3,16 +3,17 @@
 import secrets
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Space
+from gymnasium.spaces import Box, Space
 from pettingzoo import ParallelEnv
 
 from marl_grid.core.arrays import Array, Floats, Metrics
 from marl_grid.core.chain import Episodes, Match, Rollout
 from marl_grid.core.errors import InputError, suggest
-from marl_grid.core.simulation import Simulation, Split
+from marl_grid.core.simulation import MASK, Simulation, Split
 
 Observations = dict[str, Floats]
 Infos = dict[str, dict[str, Any]]
@@ -40,7 +41,7 @@ class SimulationEnv(ParallelEnv):
         self.agents: list[str] = []
         self._match = Match(simulation, {})
         self._layouts = {role: simulation.layout(role) for role in self.names}
-        self.observation_spaces: dict[str, Space[Any]] = {}
+        self.observation_spaces: dict[str, Box] = {}
         self.action_spaces: dict[str, Space[Any]] = {}
         for role, names in self.names.items():
             self.observation_spaces |= dict.fromkeys(names, self._layouts[role].space())
@@ -79,19 +80,29 @@ class SimulationEnv(ParallelEnv):
             {role: chosen for role, (chosen, _) in gathered.items()},
             {role: acting for role, (_, acting) in gathered.items()},
         )
-        rewards: dict[str, float] = {}
+        rewards, truncated, over = dict[str, float](), dict[str, bool](), self.rollout.done
         for role, names in self.names.items():
             rewards.update(zip(names, by_role[role][0].tolist(), strict=True))
-        over = self.rollout.done
+            stopped = over and self.simulation.truncated(self.rollout.state, role)
+            each = [stopped] * len(names) if isinstance(stopped, bool) else stopped[0].tolist()
+            truncated.update(zip(names, each, strict=True))
         if over:
             self.agents = []
         observations, infos = self._observe()
-        return (
-            observations,
-            rewards,
-            dict.fromkeys(rewards, over),
-            dict.fromkeys(rewards, False),
-            infos,
+        terminated = {name: over and not stopped for name, stopped in truncated.items()}
+        return observations, rewards, terminated, truncated, infos
+
+    def state(self) -> Floats:
+        """All agents' observations in a row, as a centralized critic takes them."""
+        if self._episode < 0:
+            raise InputError("no episode is running: call reset() first")
+        return np.concatenate(list(self._observe()[0].values()))
+
+    @cached_property
+    def state_space(self) -> Box:
+        spaces = self.observation_spaces.values()
+        return Box(
+            np.concatenate([s.low for s in spaces]), np.concatenate([s.high for s in spaces])
         )
 
     def metrics(self) -> dict[tuple[str, str], float]:
@@ -126,6 +137,9 @@ class SimulationEnv(ParallelEnv):
             observations.update(zip(names, vectors, strict=True))
             acts = self.rollout.acting(role)[0].tolist()
             infos |= {name: {"acts": act} for name, act in zip(names, acts, strict=True)}
+            if (masks := self.rollout.observations.get(role + MASK)) is not None:
+                for name, mask in zip(names, masks[0].astype(np.int8), strict=True):
+                    infos[name]["action_mask"] = mask
         return observations, infos
 
 

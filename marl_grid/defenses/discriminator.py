@@ -12,6 +12,7 @@ from marl_grid.core.draws import Draws, derive
 from marl_grid.core.errors import TrainingError
 from marl_grid.core.features import Layout
 from marl_grid.core.filter import Examples, Filter, Filtered
+from marl_grid.core.knowledge import DEFENDERS
 from marl_grid.core.simulation import Simulation
 from marl_grid.defenses.usual import usual_values
 from marl_grid.networks.architectures import MLP, load_weights, margins, weights_of
@@ -21,7 +22,7 @@ from marl_grid.networks.supervised import fit_classifier
 class Discriminator(Filter):
     """One network per defending role screens each agent's observation."""
 
-    needs_attack = True
+    owner, needs_attack = DEFENDERS, True
 
     # repair: what others reported is replaced by its honest mean for that step.
     # refuse: the agent sits the step out, as in the paper.
@@ -48,9 +49,9 @@ class Discriminator(Filter):
         for role in simulation.defenders:
             layout = simulation.layout(role)
             rng = np.random.default_rng(derive(seed, role))
-            real, fake = _rows(honest, layout, role), _rows(attacked, layout, role)
-            if not len(fake):
-                raise TrainingError("the discriminator's attack never changed an observation")
+            real, fake = _rows(honest, layout, role, False), _rows(attacked, layout, role, True)
+            if not len(fake):  # the attack leaves this role alone
+                continue
             real, fake = rng.choice(real, self.real), rng.choice(fake, self.attacked)
             network = self.network.seeded(layout, 2, derive(seed, role, "weights"))
             labels = np.arange(len(real) + len(fake)) >= len(real)
@@ -59,7 +60,7 @@ class Discriminator(Filter):
             )
             threshold = 0.0
             if self.false_alarms:
-                scores = margins(network, _rows(held_out, layout, role))
+                scores = margins(network, _rows(held_out, layout, role, False))
                 threshold = float(np.quantile(scores, 1 - self.false_alarms, method="higher"))
             fitted = {
                 "threshold": np.array(threshold),
@@ -68,6 +69,8 @@ class Discriminator(Filter):
                 **prefixed("usual", usual_values(honest, layout, role)),
             }
             weights |= prefixed(role, fitted)
+        if not weights:
+            raise TrainingError("the discriminator's attack never changed an observation")
         return weights
 
     def load(self, weights: Arrays) -> None:
@@ -83,7 +86,7 @@ class Discriminator(Filter):
         for role, (layout, network) in self._screens.items():
             acting = observations[f"{role}.acts"]
             flags[role] = flagged = np.zeros_like(acting)
-            scores = margins(network, _rows(observations, layout, role))
+            scores = margins(network, layout.rows(observations, acting))
             flagged[acting] = scores > self.weights[f"{role}/threshold"]
             if self.flagged == "refuse":
                 changes[f"{role}.acts"] = acting & ~flagged
@@ -96,5 +99,5 @@ class Discriminator(Filter):
         return Filtered(changes, flags)
 
 
-def _rows(observations: Arrays, layout: Layout, role: str) -> Floats:
-    return layout.rows(observations, observations[f"{role}.acts"])
+def _rows(seen: Arrays, layout: Layout, role: str, tampered: bool) -> Floats:
+    return layout.rows(seen, seen[f"{role}.acts"] & (seen[f"{role}.tampered"] == tampered))

@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
-from pydantic import PrivateAttr
 
 from marl_grid.core.arrays import Array, Arrays, group, prefixed
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.features import Layout
 from marl_grid.core.filter import Examples, Filter, Filtered
+from marl_grid.core.knowledge import DEFENDERS
 from marl_grid.core.settings import Spec
 from marl_grid.core.simulation import Simulation
 from marl_grid.defenses.usual import usual_values
 from marl_grid.networks.architectures import load_weights, make_architecture, weights_of
 from marl_grid.networks.player import NetworkPlayer
 
-GUARD = "guard"  # its name under a stage's `learn`
 _TRUST = np.array([1, 2 / 3, 1 / 3, 0])
 _CHANGE = ".change"
 
@@ -31,43 +30,34 @@ class Guard(Filter):
 
     role: str | None = None  # by default, the victim
     network: Spec = {"name": "mlp"}  # its stage's learner sets this
-    _player: NetworkPlayer = PrivateAttr()
+    learns_as = "guard"
 
     @property
-    def player(self) -> NetworkPlayer:
-        return self._player
+    def owner(self) -> str:  # type: ignore[override]
+        return self.role or DEFENDERS
 
     @property
     def weights(self) -> Arrays:
         own = prefixed("layout", self._player.layout.to_arrays())
         return self._weights | own | prefixed("network", weights_of(self._player.network))
 
-    def seat(self, simulation: Simulation, network: dict[str, Any], seed: int) -> NetworkPlayer:
-        """Make the player that its stage trains."""
-        usual = (
-            simulation.threat.victim
-            if simulation.threat.victim in simulation.roles
-            else simulation.defenders[0]
-        )
-        self.role, self.network = self.role or usual, network
-        if self.role not in simulation.defenders:
-            hint = suggest(self.role, simulation.defenders)
-            raise InputError(f"role: '{self.role}' is no defending role. {hint}")
-        fields = simulation.layout(self.role).fields
+    def seated(self, simulation: Simulation, network: dict[str, Any], seed: int) -> Guard:
+        role = self.role or simulation.first_victim
+        if role not in simulation.defenders:
+            hint = suggest(role, simulation.defenders)
+            raise InputError(f"role: '{role}' is no defending role. {hint}")
+        twin = self.model_copy(update={"role": role, "network": network})
+        fields = simulation.layout(role).fields
         changes = {
             name + _CHANGE: replace(field, low=-np.inf, high=np.inf, centre=0.0)
             for name, field in fields.items()
             if field.exposed and field.per_agent
         }
-        return self._build(Layout(fields | changes), seed)
-
-    def played_by(self, player: NetworkPlayer) -> Guard:
-        twin = self.model_copy()
-        twin._player = player
+        twin._build(Layout(fields | changes), seed)
         return twin
 
     def fit(self, simulation: Simulation, examples: Examples, seed: int) -> Arrays:
-        role = str(self.role)
+        role = self.owner
         honest = examples(
             max(8, -(-20_000 // simulation.decisions(role))), attacked=False, during=role
         )
@@ -77,7 +67,7 @@ class Guard(Filter):
     def load(self, weights: Arrays) -> None:
         super().load(prefixed("usual", group("usual", weights)))
         if network := group("network", weights):
-            if not hasattr(self, "_player"):
+            if not self._player:
                 self._build(Layout.from_arrays(group("layout", weights)), 0)
             load_weights(self._player.network, network)
 
@@ -88,19 +78,19 @@ class Guard(Filter):
         state = state if step[0] else {}
         now = {name: observations[name] for name in usual}
         seen = {name + _CHANGE: now[name] - state.get(name, now[name]) for name in now}
-        choice, changes = self._player.act(observations | seen, draws), {}
+        decision = self._player.decide(observations | seen, draws)
+        choice, changes = decision.actions, {}
         for name, means in usual.items():
             mean = means[np.minimum(step, len(means) - 1), None]
             trust = _TRUST[choice].reshape(*choice.shape, *[1] * (now[name].ndim - 2))
             changes[name] = np.where(trust == 1, now[name], mean + trust * (now[name] - mean))
-        return Filtered(changes, {self._player.role: choice > 0}, now)
+        return Filtered(changes, {self.owner: choice > 0}, now, decision)
 
     def _step(self, observations: Arrays) -> Array:
         """A role may keep a clock of its own, which is negative between its steps."""
         return observations.get(f"{self.role}.step", observations["step"])
 
-    def _build(self, layout: Layout, seed: int) -> NetworkPlayer:
+    def _build(self, layout: Layout, seed: int) -> None:
         architecture = make_architecture(self.network, {}, "network")
         actions: Discrete[Any] = Discrete(len(_TRUST))
-        self._player = NetworkPlayer(str(self.role), layout, actions, architecture, seed=seed)
-        return self._player
+        self._player = NetworkPlayer(self.owner, layout, actions, architecture, seed=seed)

@@ -8,6 +8,7 @@ from pydantic import Field
 from marl_grid.core.arrays import Array, Arrays
 from marl_grid.core.draws import Draws
 from marl_grid.core.filter import Examples, Filter, Filtered
+from marl_grid.core.knowledge import DEFENDERS
 from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import COPIES
 
@@ -16,6 +17,7 @@ class Smoothing(Filter):
     """Adds noise to what rests on others' reports. A network behind it acts on its mean outputs
     over several noisy copies, and learns on one."""
 
+    owner = DEFENDERS
     random = last = True
 
     sigma: float = Field(0.1, gt=0)  # in the units that networks read

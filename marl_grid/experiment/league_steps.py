@@ -12,7 +12,6 @@ from marl_grid.core.chain import Episodes
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import InputError
 from marl_grid.core.settings import parse
-from marl_grid.defenses.guard import GUARD
 from marl_grid.evaluation.contest import NONE
 from marl_grid.experiment.config import Learner, Stage
 from marl_grid.experiment.league import League, Round
@@ -110,7 +109,7 @@ def _stage(keys: dict[str, Any], name: str, start: str | None, where: str) -> St
         raise InputError(f"{where}.{key}: can't be set in a league")
     stage = parse(Stage, {"name": name, **deepcopy(keys)}, where)
     for role, learner in stage.learn.items() if start else ():
-        if role != GUARD:
+        if role != "guard":
             kept = learner.model_dump(include={"discount", "false_alarms"})
             stage.learn[role] = Learner(**kept, start=start)
     return stage

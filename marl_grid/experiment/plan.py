@@ -4,16 +4,13 @@ from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from marl_grid.core.chain import Episodes, Match, Rollout
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import InputError, located, suggest
 from marl_grid.core.filter import Filter
 from marl_grid.core.player import SCRIPTS
 from marl_grid.core.settings import build
 from marl_grid.core.simulation import Simulation
-from marl_grid.defenses.guard import GUARD, Guard
+from marl_grid.defenses.guard import Guard
 from marl_grid.envs import make_simulation
 from marl_grid.evaluation.contest import Entrant
 from marl_grid.experiment.arena import Arena, check_budgets
@@ -28,6 +25,7 @@ from marl_grid.policies import catalog
 from marl_grid.policies.lineup import Lineup, Seat
 from marl_grid.policies.storage import hosted, is_saved, load_lineup, load_stage
 from marl_grid.training import ALGORITHMS
+from marl_grid.training.fitting import tampers, try_filter
 from marl_grid.training.methods import Method
 
 
@@ -103,8 +101,7 @@ class Plan(Arena):
             filters.append(screen := catalog.make_filter(spec, type(simulation), key))
             with located(key):
                 screen.check(simulation, earlier)
-                if screen.is_users and type(screen).fit is Filter.fit:  # it can be tried at once
-                    Rollout(Match(simulation, {}, [screen]), Episodes(0, "train", np.arange(2)))
+                try_filter(screen, simulation)
         guard = self._guard(stage, simulation, filters, where)
         stage.filters = [screen.model_dump(mode="json") for screen in filters]
         method = None
@@ -141,7 +138,7 @@ class Plan(Arena):
                 raise InputError(f"{where}.attack: '{name}' needs a victim with a network")
         step = Step(stage, lineup, before, simulation, budgets, filters, [*attacks], method)
         for screen in filters:
-            if screen.needs_attack and not step.tampers():
+            if screen.needs_attack and not tampers(step.matches(before), budgets[-1]):
                 raise InputError(
                     f"{where}: {screen.name} needs an attack that changes observations, and a "
                     "budget above 0"
@@ -153,7 +150,7 @@ class Plan(Arena):
     ) -> dict[str, NetworkPlayer]:
         """The player of the stage's last filter, if that is one that learns."""
         guards = [screen for screen in filters if isinstance(screen, Guard)]
-        learner = None if GUARD in simulation.roles else stage.learn.get(GUARD)
+        learner = None if "guard" in simulation.roles else stage.learn.get("guard")
         if not (guards or learner):
             return {}
         if not (learner and len(guards) == 1 and guards[0] is filters[-1]):
@@ -161,8 +158,9 @@ class Plan(Arena):
         if extra := learner.model_dump(exclude_defaults=True).keys() - {"discount", "network"}:
             raise InputError(f"{where}.learn.guard.{min(extra)}: a guard has no such setting")
         with located(f"{where}.learn.guard"):
-            seed = derive(self.config.seed[0], stage.name, GUARD)
-            return {GUARD: guards[0].seat(simulation, learner.network, seed)}
+            seed = derive(self.config.seed[0], stage.name, "guard")
+            filters[-1] = guards[0].seated(simulation, learner.network, seed)
+            return {"guard": filters[-1].player}
 
     def _simulation(self, stage: Stage, where: str) -> Simulation:
         if not stage.env:

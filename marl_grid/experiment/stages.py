@@ -12,7 +12,6 @@ from marl_grid.core.chain import Episodes, play
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import TrainingError
 from marl_grid.experiment.checkpoints import Checkpoint, Checkpoints
-from marl_grid.experiment.fitting import fit_filters, set_thresholds
 from marl_grid.experiment.interrupts import Stop
 from marl_grid.experiment.plan import Plan
 from marl_grid.experiment.progress import ProgressLog
@@ -20,6 +19,7 @@ from marl_grid.experiment.step import Step
 from marl_grid.networks.architectures import load_weights, weights_of
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.storage import is_saved, load_lineup, save_lineup, stage_folder
+from marl_grid.training import fitting
 from marl_grid.training.job import Job
 
 VALIDATIONS = 10  # in a stage, after the first
@@ -151,3 +151,21 @@ def _validate(job: Job) -> dict[str, float]:
     )
     scalars = tagged(play(job.matches, episodes, job.shares))
     return {f"validation/{tag}": value for tag, value in scalars.items()}
+
+
+def fit_filters(plan: Plan, step: Step, seed: int) -> None:
+    calm, attacked = step.before.match(step.simulation), step.matches(step.before)
+    earlier = {name: lineup.players for name, lineup in plan.lineups.items()}
+    rest = attacked if step.attacks else [], step.shares, step.budgets, seed, earlier
+    for own, fitted in zip(
+        step.filters, fitting.fit_filters(step.filters, calm, *rest), strict=True
+    ):
+        own.load(fitted.weights)
+
+
+def set_thresholds(plan: Plan, step: Step, seed: int) -> None:
+    for role, learner in step.stage.learn.items():
+        if learner.false_alarms:
+            calm, player = step.lineup.match(step.simulation), step.lineup.players[role]
+            assert isinstance(player, NetworkPlayer)
+            player.threshold = fitting.threshold_for(role, learner.false_alarms, calm, seed)

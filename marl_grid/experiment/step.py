@@ -1,13 +1,11 @@
 """One stage as objects."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from marl_grid.core.arrays import Floats
-from marl_grid.core.chain import Episodes, Match, rollouts
+from marl_grid.core.chain import Match
 from marl_grid.core.filter import Filter
 from marl_grid.core.simulation import Simulation
 from marl_grid.evaluation.contest import Entrant
@@ -53,13 +51,3 @@ class Step:
             assert isinstance(player, NetworkPlayer) and isinstance(source, NetworkPlayer)
             load_weights(player.network, weights_of(source.network))
             player.threshold = source.threshold
-
-    def tampers(self) -> bool:
-        """A trial of the stage's attacks. An attacker that is yet to learn passes."""
-        episodes = Episodes(0, "train", np.arange(4 * len(self.attacks)), self.budgets[-1:])
-        for rollout in rollouts(self.matches(replace(self.before, filters=[])), episodes):
-            while not rollout.done:
-                if any(rollout.tampered(role).any() for role in self.simulation.defenders):
-                    return True
-                rollout.play_step()
-        return bool(self.budgets[-1]) and any(attack and attack.learned for attack in self.attacks)

@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -11,6 +12,7 @@ from pydantic import Field
 from torch import nn
 
 from marl_grid.core.arrays import Arrays, Floats
+from marl_grid.core.errors import InputError
 from marl_grid.core.features import Layout
 from marl_grid.core.settings import Component, build
 from marl_grid.networks import NETWORKS
@@ -18,6 +20,8 @@ from marl_grid.networks.heads import Head
 
 # Rows per forward pass, so that a small network's activations stay in the processor's cache.
 BLOCK = 2048
+MOST_WEIGHTS = 100_000_000
+_limited = ContextVar("limited", default=False)
 
 
 class Architecture(Component):
@@ -40,8 +44,23 @@ class Architecture(Component):
 
     def seeded(self, layout: Layout, outputs: int, seed: int) -> nn.Module:
         """The same first weights for the same seed."""
+        if _limited.get() and (weights := self._size(layout, outputs)) > MOST_WEIGHTS:
+            raise InputError(f"would have {weights:,} weights, and {MOST_WEIGHTS:,} is the most")
         with torch_seed(seed):
             return self.build(layout, outputs)
+
+    def _size(self, layout: Layout, outputs: int) -> int:
+        # Meta tensors have a shape but no memory. A network that needs values goes unchecked.
+        with suppress(RuntimeError, TypeError), torch_seed(0), torch.device("meta"):
+            return sum(weights.numel() for weights in self.build(layout, outputs).parameters())
+        return 0
+
+
+@contextmanager
+def limited_size() -> Iterator[None]:
+    """Refuse to build a network that is too large to train, before it takes any memory."""
+    with _limited.set(True):
+        yield
 
 
 def make_architecture(spec: Mapping[str, Any], own: Mapping[str, str], where: str) -> Architecture:
@@ -78,15 +97,26 @@ class Layers(nn.Sequential):
         return rows
 
 
+class Masked(nn.Module):
+    """Rules out the actions that some of its inputs mark with 0, for acting and learning alike."""
+
+    def __init__(self, network: nn.Module, columns: slice) -> None:
+        super().__init__()
+        self.network, self.columns = network, columns
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return self.network(rows).masked_fill(rows[:, self.columns] == 0, -1e9)
+
+
 class Dropout(nn.Dropout):
-    """Four lots from each random word. torch's own draws take longer than the layers do."""
+    """Four draws from each random word. torch's own draws take longer than the layers do."""
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         if not self.training:
             return rows
         words = rows.new_empty(-(-rows.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        lots = words.view(torch.int16)[: rows.numel()].view(rows.shape)
-        kept = lots.to(rows.dtype).ge_(2**16 * self.p - 2**15)
+        uniforms = words.view(torch.int16)[: rows.numel()].view(rows.shape)
+        kept = uniforms.to(rows.dtype).ge_(2**16 * self.p - 2**15)
         return rows * kept.mul_(1 / (1 - self.p))
 
 

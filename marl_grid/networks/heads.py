@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from marl_grid.core.arrays import Array, Floats, Ints
 from marl_grid.core.draws import Draws
+from marl_grid.core.jit import compiled
 
 
 class Head(ABC):
@@ -143,7 +143,7 @@ class Gaussian(Head):
         return (log_std - usual_log_std + spread / (2 * (2 * log_std).exp()) - 0.5).sum(dim=1)
 
 
-@njit(cache=True)
+@compiled
 def _draw(odds: Floats, edges: Ints, noise: Floats) -> tuple[Ints, Floats]:
     choices = np.empty(noise.shape, np.int64)
     log_prob = np.empty(len(odds), np.float32)

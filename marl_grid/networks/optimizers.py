@@ -16,7 +16,7 @@ class Descent(torch.optim.Optimizer):
     def __init__(self, parameters: list[Tensor]) -> None:
         super().__init__(parameters, {"lr": 0.0})
         self.parameters = parameters
-        self.memory: list[Tensor] = []  # what a checkpoint must hold
+        self.tensors: list[Tensor] = []  # what a checkpoint must hold
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         # torch's own imports its compiler, which adds a second to every start.
@@ -32,7 +32,7 @@ class Adam(Descent):
         super().__init__(parameters)
         self.means, self.squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
         self.steps = parameters[0].new_zeros(())
-        self.memory = [self.steps, *self.means, *self.squares]
+        self.tensors = [self.steps, *self.means, *self.squares]
 
     @torch.no_grad()
     def descend(self, gradients: Sequence[Tensor], lr: float) -> None:

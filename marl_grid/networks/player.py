@@ -10,15 +10,15 @@ from torch import Tensor
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats
 from marl_grid.core.draws import Draws
 from marl_grid.core.features import Layout
-from marl_grid.core.player import confidence, option_counts
-from marl_grid.core.simulation import ActionSpace, Simulation
-from marl_grid.networks.architectures import BLOCK, Architecture, margins, outputs_of
+from marl_grid.core.player import Decision, Player, confidence
+from marl_grid.core.simulation import MASK, ActionSpace, Simulation, option_counts
+from marl_grid.networks.architectures import BLOCK, Architecture, Masked, margins, outputs_of
 from marl_grid.networks.heads import Categorical, Gaussian, Head
 
 COPIES = ".copies"  # after an observation's name: noisy copies of it, on a second axis
 
 
-class NetworkPlayer:
+class NetworkPlayer(Player):
     """Takes the best-scored action, with one network for all the agents of its role."""
 
     averages = True  # over the noisy copies that a filter offers
@@ -51,7 +51,9 @@ class NetworkPlayer:
             if table is not None:
                 sizes = table.sum(axis=1).tolist() if table.dtype == bool else list(table.shape)
             self.head = Categorical(sizes)
-        self.network = architecture.seeded(layout, self.head.outputs, seed).eval()
+        self.mask = layout.columns.get(role + MASK)  # where its features say what is allowed
+        network = architecture.seeded(layout, self.head.outputs, seed)
+        self.network = (Masked(network, self.mask) if self.mask else network).eval()
 
     @classmethod
     def untrained(
@@ -81,20 +83,22 @@ class NetworkPlayer:
         resized.network.load_state_dict(self.network.state_dict())
         return resized
 
-    def act(self, observations: Arrays, draws: Draws) -> Array:
+    def decide(self, observations: Arrays, draws: Draws) -> Decision:
         acting = observations[f"{self.role}.acts"]
         features = self.layout.rows(observations, acting)
+        record: Arrays = {}
         if (outputs := self._smoothed(observations, acting)) is not None:
             chosen = self._from_outputs(outputs)
         elif self.threshold is None:
-            chosen = self.decode(self.choose(features, acting, draws))
+            record = {"features": features, **self.choose(features, acting, draws)}
+            chosen = self.decode(record["choices"])
         else:
             chosen = confidence(margins(self.network, features) - self.threshold)
         if len(features) < acting.size:
             actions = np.zeros((acting.size, *chosen.shape[1:]), chosen.dtype)
             actions[np.flatnonzero(acting)] = chosen
             chosen = actions
-        return chosen.reshape(acting.shape + chosen.shape[1:])
+        return Decision(chosen.reshape(acting.shape + chosen.shape[1:]), observations, record)
 
     def _smoothed(self, observations: Arrays, acting: Bools) -> Tensor | None:
         noisy = {
@@ -112,9 +116,9 @@ class NetworkPlayer:
             return self.decode(self.head.best(outputs))
         return confidence((outputs[:, 1] - outputs[:, 0]).numpy() - self.threshold)
 
-    def choose(self, features: Floats, acting: Bools, draws: Draws) -> Array:
-        """A choice for each acting agent, from its row of features."""
-        return self.best(features)
+    def choose(self, features: Floats, acting: Bools, draws: Draws) -> Arrays:
+        """`choices`: one for each acting agent, from its row of features."""
+        return {"choices": self.best(features)}
 
     def best(self, features: Floats) -> Array:
         return np.concatenate([self.head.best(outputs) for _, outputs in self.blocks(features)])

@@ -102,7 +102,10 @@ class Lineup:
                     f"{where}: '{role}' was trained with other actions than it has here"
                 )
             for name, read in seat.layout.fields.items():
-                if name not in simulation.fields or simulation.fields[name].shape != read.shape:
+                if (
+                    name not in simulation.readable(role)
+                    or simulation.fields[name].shape != read.shape
+                ):
                     raise InputError(
                         f"{where}: '{role}' reads '{name}', which is missing or differs"
                     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from pydantic import PrivateAttr
@@ -10,22 +10,20 @@ from pydantic import PrivateAttr
 from marl_grid.core.arrays import Array, Arrays, Floats, Ints, group, prefixed
 from marl_grid.core.draws import Draws
 from marl_grid.core.filter import Filter, FilterChain, Filtered
+from marl_grid.core.knowledge import Knowledge
 from marl_grid.core.perturbation import Target
-from marl_grid.core.player import Player
+from marl_grid.core.player import Decision, Player
 from marl_grid.networks.player import NetworkPlayer
-
-if TYPE_CHECKING:
-    from marl_grid.policies.lineup import Lineup
 
 _MEMBER = "member "  # before the names of observations that only its own filters add
 
 
 class Mixture:
-    """As a seat, it stands for each member's player of that role. The episode's `lot` picks the
-    member, so its filters and all its roles go together. No attacker's policy can read it."""
+    """As a seat, it stands for each member's player of that role. The episode's `mixture_draw`
+    picks the member, so its filters and all its roles go together. No party knows that draw."""
 
-    def __init__(self, members: Sequence[Lineup], shares: Floats | None = None) -> None:
-        self.members = list(members)
+    def __init__(self, members: Sequence[Any], shares: Floats | None = None) -> None:
+        self.members = list(members)  # lineups
         self.shares = np.full(len(members), 1 / len(members)) if shares is None else shares
 
     @property
@@ -37,18 +35,20 @@ class Mixture:
     ) -> Iterator[tuple[int, Ints, Arrays, Draws]]:
         """Each member that plays, with its episodes and what they show."""
         edges = self.shares.cumsum()[:-1]
-        drawn = np.searchsorted(edges, observations["lot"], "right")
+        drawn = np.searchsorted(edges, observations["mixture_draw"], "right")
         for member in np.unique(drawn).tolist():
             rows = np.flatnonzero(drawn == member)
             own = {n: v for n, v in observations.items() if not n.startswith(_MEMBER)}
             own |= group(f"{_MEMBER}{member}", observations)
             seen = {name: values[rows] for name, values in own.items()}
             # Stretched to 0 to 1 again, for a member that is itself a mixture.
-            seen["lot"] = (seen["lot"] - self.shares[:member].sum()) / self.shares[member]
+            seen["mixture_draw"] = (
+                seen["mixture_draw"] - self.shares[:member].sum()
+            ) / self.shares[member]
             yield member, rows, seen, Draws(draws.key, draws.episodes[rows])
 
 
-class MixedPlayer:
+class MixedPlayer(Player):
     def __init__(self, mixture: Mixture, players: Sequence[Player]) -> None:
         self.mixture, self.players = mixture, players
 
@@ -62,28 +62,27 @@ class MixedPlayer:
     ) -> Iterator[tuple[Ints, Target, Arrays, Draws]]:
         """A perturbation is handed the member that was drawn, which never flatters a mixture."""
         chain = victim.filters
-        place = [getattr(screen, "mixture", None) for screen in chain.filters].index(self.mixture)
         for member, rows, seen, own in self.mixture.parts(observations, draws):
-            inner = _chain(self.mixture, member, chain.states[place])
-            outer = [
-                {name: part[rows] for name, part in state.items()}
-                for state in chain.states[place + 1 :]
-            ]
-            filters = FilterChain([*inner.filters, *chain.filters[place + 1 :]])
-            filters.states = [*inner.states, *outer]
+            filters, states = list[Filter](), list[Mapping[str, Array]]()
+            for screen, state in zip(chain.filters, chain.states, strict=True):
+                if getattr(screen, "mixture", None) is self.mixture:
+                    inner = _chain(self.mixture, member, state, chain.knowledge)
+                    filters, states = list(inner.filters), inner.states
+                else:
+                    filters.append(screen)
+                    states.append(
+                        {n: part[rows] if np.ndim(part) else part for n, part in state.items()}
+                    )
             memory = victim.memory.setdefault(f"{_MEMBER}{member}", {})
-            yield (
-                rows,
-                replace(victim, player=self.players[member], filters=filters, memory=memory),
-                seen,
-                own,
-            )
+            behind = FilterChain(filters, chain.knowledge, states)
+            target = replace(victim, player=self.players[member], filters=behind, memory=memory)
+            yield rows, target, seen, own
 
-    def act(self, observations: Arrays, draws: Draws) -> Array:
+    def decide(self, observations: Arrays, draws: Draws) -> Decision:
         actions: Arrays = {}
         for member, rows, seen, own in self.mixture.parts(observations, draws):
             _scatter(actions, "", rows, self.players[member].act(seen, own), len(draws.episodes))
-        return actions[""]
+        return Decision(actions[""], observations)
 
 
 class MixedFilters(Filter):
@@ -114,13 +113,22 @@ class MixedFilters(Filter):
         return next((screen.surrogate for screen in filters if screen.surrogate), None)
 
     def __call__(self, observations: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:
+        raise NotImplementedError("its members' filters have owners of their own: use `apply`")
+
+    def apply(
+        self, observations: Arrays, state: Mapping[str, Array], draws: Draws, knowledge: Knowledge
+    ) -> Filtered:
         changes: Arrays = {}
-        flags: Arrays = {}
+        # Whichever members this batch draws, so that no rate of alarms depends on the batch.
+        screened = any(member.filters for member in self._mixture.members)
+        flags = {
+            r: np.zeros_like(observations[f"{r}.acts"]) for r in knowledge.defenders if screened
+        }
         kept: Arrays = {}
         count = len(draws.episodes)
         for member, rows, seen, own in self._mixture.parts(observations, draws):
-            chain = _chain(self._mixture, member, state)
-            after, flagged = chain.commit(seen, own)
+            chain = _chain(self._mixture, member, state, knowledge)
+            after, flagged, _ = chain.commit(seen, own)
             for name, values in after.items():
                 if values is not seen.get(name):
                     if name in observations:
@@ -129,17 +137,18 @@ class MixedFilters(Filter):
                         name = f"{_MEMBER}{member}/{name}"
                     _scatter(changes, name, rows, values, count)
             for role, alarms in flagged.items():
-                wide = np.broadcast_to(alarms, seen[f"{role}.acts"].shape)
-                _scatter(flags, role, rows, wide, count)
+                flags[role][rows] = alarms
             for n, own_state in enumerate(chain.states):
                 kept |= prefixed(f"{member}/{n}", dict(own_state))
         return Filtered(changes, flags, kept)
 
 
-def _chain(mixture: Mixture, member: int, state: Mapping[str, Array]) -> FilterChain:
-    chain = FilterChain(mixture.members[member].filters)
-    chain.states = [group(f"{member}/{n}", dict(state)) for n in range(len(chain.filters))]
-    return chain
+def _chain(
+    mixture: Mixture, member: int, state: Mapping[str, Array], knowledge: Knowledge
+) -> FilterChain:
+    filters = mixture.members[member].filters
+    states = [group(f"{member}/{n}", dict(state)) for n in range(len(filters))]
+    return FilterChain(filters, knowledge, states)
 
 
 def _scatter(into: Arrays, name: str, rows: Ints, values: Array, count: int) -> None:

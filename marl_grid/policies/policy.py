@@ -41,11 +41,12 @@ class Policy:
                 self.lineup = hosted(self.lineup, {"name": str(env)}, env.simulation.defenders)
             self.lineup.check_fit(env.simulation, str(env), "the policy")
             self._player = self.lineup.match(env.simulation).players[self.role]
-            self._rollout, self._filters, self._step = rollout, FilterChain(self.lineup.filters), -1
+            self._filters = FilterChain(self.lineup.filters, env.simulation.knowledge)
+            self._rollout, self._step = rollout, -1
         if step != self._step:
             if self.lineup.filters and step != self._step + 1:
                 raise InputError("this policy's filters must see every step: call act() in each")
-            self._seen, _ = self._filters.commit(rollout.sent, rollout.filter_draws())
+            self._seen, *_ = self._filters.commit(rollout.sent, rollout.filter_draws())
             self._step = step
             if env.simulation.acts_on and self.role in env.simulation.defenders:
                 names = (*env.simulation.acts_on, f"{self.role}.acts")

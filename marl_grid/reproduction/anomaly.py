@@ -297,7 +297,9 @@ def _milliseconds(run: Trained, match: Match, users: int) -> float:
     times = []
     for _ in range(3):
         start = perf_counter()
-        filtered, _flags = FilterChain(match.filters).commit(seen, rollout.draws)
+        filtered, *_ = FilterChain(match.filters, run.simulation.knowledge).commit(
+            seen, rollout.draws
+        )
         match.players["detector"].act(filtered, rollout.draws)
         times.append(perf_counter() - start)
     return 1000 * min(times)

@@ -83,6 +83,7 @@ class _Least(Script):
 class _Watching(Filter):
     """A filter's flags without its refusals, which would change the states that it is scored on."""
 
+    owner = "defenders"
     screen: Filter
 
     def __call__(self, observations: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:

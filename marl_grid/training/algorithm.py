@@ -175,11 +175,11 @@ class ArrayAlgorithm(Algorithm):
         """All that training needs to go on exactly. Episodes are whole within a round, so no
         simulation or filter has any state between rounds."""
         counts = np.array([self.rounds, self.agent_steps])
-        return self._ask("memory", everyone=False) | {"counts": counts}
+        return self._ask("state_dict", everyone=False) | {"counts": counts}
 
     def recall(self, memory: Arrays) -> None:
         self.rounds, self.agent_steps = memory["counts"].tolist()
-        self._ask("recall", memory)
+        self._ask("load_state_dict", memory)
         self.weights = self._ask("network_weights")
 
     def cleanup(self) -> None:

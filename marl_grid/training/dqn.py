@@ -85,9 +85,9 @@ class Replay:
         if self.discount:  # without one, the next state has no part in the loss
             columns["next_features"] = fresh.columns["features"][fresh.following]
             columns["discounts"] = np.float32(self.discount) * (fresh.following >= 0)
-            if fresh.beyond is not None:
-                columns["next_features"][fresh.cut] = fresh.beyond
-                columns["discounts"][fresh.cut] = self.discount
+            if fresh.bootstrap_features is not None:
+                columns["next_features"][fresh.truncated] = fresh.bootstrap_features
+                columns["discounts"][fresh.truncated] = self.discount
         if len(fresh) > capacity:  # rows are in order of time, so the last would be no fair sample
             kept = rng.permutation(len(fresh))[:capacity]
             columns = {name: column[kept] for name, column in columns.items()}

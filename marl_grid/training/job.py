@@ -1,12 +1,10 @@
 """One stage of training, described without Ray."""
 
 from dataclasses import dataclass
-from typing import cast
 
 from marl_grid.core.arrays import Floats
 from marl_grid.core.chain import Match
 from marl_grid.core.simulation import Simulation
-from marl_grid.defenses.guard import GUARD, Guard
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.training.methods import Method
 
@@ -31,13 +29,9 @@ class Job:
     def simulation(self) -> Simulation:
         return self.matches[0].simulation
 
-    def learner(self, role: str) -> NetworkPlayer:
-        match = self.matches[0]
-        if role == GUARD and role not in match.players:
-            return cast(Guard, match.filters[-1]).player
-        player = match.players[role]
-        assert isinstance(player, NetworkPlayer)
-        return player
+    def learner(self, name: str) -> NetworkPlayer:
+        """The player of a role, or of a filter that learns under this name."""
+        return self.matches[0].player(name)
 
     @property
     def steps_per_episode(self) -> int:

@@ -24,7 +24,7 @@ from marl_grid.training.transitions import Transitions
 Batch = dict[str, Tensor]
 
 
-class Lesson(NamedTuple):
+class RoundResult(NamedTuple):
     losses: dict[str, float]
     scalars: dict[str, float]
     weights: dict[str, Arrays]
@@ -82,7 +82,7 @@ class ArrayLearner(TorchLearner):
         for part in zip(*parts, strict=True):
             yield dict(zip(columns, part, strict=True))
 
-    def learn(self, transitions: dict[str, Transitions], progress: float, seed: int) -> Lesson:
+    def learn(self, transitions: dict[str, Transitions], progress: float, seed: int) -> RoundResult:
         """Take all of a round's gradient steps.
 
         RLlib's `update` checks every gradient twice and logs a dozen metrics per minibatch, which
@@ -109,25 +109,25 @@ class ArrayLearner(TorchLearner):
                     seen.append(loss)
                 losses[role] = torch.stack(seen).mean().item()
                 scalars |= {f"{role}/{name}": value for name, value in builder.scalars.items()}
-        return Lesson(losses, scalars, self.network_weights())
+        return RoundResult(losses, scalars, self.network_weights())
 
     def network_weights(self) -> dict[str, Arrays]:
         return {role: weights_of(self.module[role].network) for role in self.builders}
 
-    def memory(self) -> Arrays:
+    def state_dict(self) -> Arrays:
         """All that learning needs to go on. Its random numbers follow from the round's number."""
         arrays: Arrays = {}
         for role, builder in self.builders.items():
-            moments = enumerate(self.get_optimizer(role).memory)
+            moments = enumerate(self.get_optimizer(role).tensors)
             arrays |= prefixed(f"{role}/module", weights_of(self.module[role]))
             arrays |= {f"{role}/optimizer/{n}": tensor.cpu().numpy() for n, tensor in moments}
             arrays |= prefixed(f"{role}/builder", builder.memory)
         return arrays
 
-    def recall(self, arrays: Arrays) -> None:
+    def load_state_dict(self, arrays: Arrays) -> None:
         for role, builder in self.builders.items():
             load_weights(self.module[role], group(f"{role}/module", arrays))
-            for n, tensor in enumerate(self.get_optimizer(role).memory):
+            for n, tensor in enumerate(self.get_optimizer(role).tensors):
                 tensor.copy_(torch.tensor(arrays[f"{role}/optimizer/{n}"]))
             saved = group(f"{role}/builder", arrays)
             builder.memory = {name: array.copy() for name, array in saved.items()}

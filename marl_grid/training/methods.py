@@ -2,7 +2,8 @@
 
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from pkgutil import resolve_name
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
@@ -15,10 +16,7 @@ from marl_grid.core.settings import Component, Settings
 from marl_grid.networks.heads import Categorical, Head
 from marl_grid.networks.lookahead import Lookahead
 from marl_grid.networks.player import NetworkPlayer
-
-if TYPE_CHECKING:
-    from marl_grid.training.learner import ArrayLearner, ArrayModule
-    from marl_grid.training.transitions import Transitions
+from marl_grid.training.transitions import Transitions
 
 
 class BatchBuilder(Protocol):
@@ -30,9 +28,14 @@ class BatchBuilder(Protocol):
 
 
 class Parts(NamedTuple):
-    module: type[ArrayModule]
-    learner: type[ArrayLearner]
+    module: type  # a subclass of ArrayModule
+    learner: type  # of ArrayLearner
     builder: Any  # called with (method, discount), it returns a BatchBuilder
+
+
+def _parts(*names: str) -> Parts:
+    """Imported by name and only when training begins, because they import Ray."""
+    return Parts(*(resolve_name(f"{__package__}.{name}") for name in names))
 
 
 class Robustness(Settings):
@@ -88,9 +91,7 @@ class DQN(Method):
             raise InputError(f"{self.name} can't learn continuous actions. Use ppo.")
 
     def parts(self) -> Parts:
-        from marl_grid.training.dqn import DQNLearner, DQNModule, Replay
-
-        return Parts(DQNModule, DQNLearner, Replay)
+        return _parts("dqn:DQNModule", "dqn:DQNLearner", "dqn:Replay")
 
     def explore(
         self, player: NetworkPlayer, features: Floats, acting: Bools, draws: Draws, progress: float
@@ -98,9 +99,12 @@ class DQN(Method):
         assert isinstance(player.head, Categorical)
         fading = math.exp(-progress / self.epsilon_decay)
         epsilon = self.epsilon_end + (self.epsilon_start - self.epsilon_end) * fading
-        lots = draws.uniform(acting.shape[1], player.head.axes + 1)[acting]
-        choices = (lots[:, 1:] * player.head.sizes).astype(np.int64)
-        if (greedy := lots[:, 0] >= epsilon).any():
+        uniforms = draws.uniform(acting.shape[1], player.head.axes + 1)[acting]
+        choices = (uniforms[:, 1:] * player.head.sizes).astype(np.int64)
+        if player.mask:
+            scores = draws.stream("allowed").uniform(acting.shape[1], player.head.outputs)[acting]
+            choices = (scores * features[:, player.mask]).argmax(axis=1, keepdims=True)
+        if (greedy := uniforms[:, 0] >= epsilon).any():
             choices[greedy] = player.best(features[greedy])
         return {"choices": choices}
 
@@ -115,10 +119,7 @@ class FuzzyDQN(DQN):
             raise InputError(f"{self.name} is for a role that gives verdicts, such as a detector")
 
     def parts(self) -> Parts:
-        from marl_grid.training.dqn import DQNModule
-        from marl_grid.training.fuzzy import FuzzyLearner, FuzzyReplay
-
-        return Parts(DQNModule, FuzzyLearner, FuzzyReplay)
+        return _parts("dqn:DQNModule", "fuzzy:FuzzyLearner", "fuzzy:FuzzyReplay")
 
 
 class PPO(Method):
@@ -140,9 +141,7 @@ class PPO(Method):
             raise InputError(f"{self.name} can't train the network {player.architecture.name}")
 
     def parts(self) -> Parts:
-        from marl_grid.training.ppo import Advantages, PPOLearner, PPOModule
-
-        return Parts(PPOModule, PPOLearner, Advantages)
+        return _parts("ppo:PPOModule", "ppo:PPOLearner", "ppo:Advantages")
 
     def explore(
         self, player: NetworkPlayer, features: Floats, acting: Bools, draws: Draws, progress: float
@@ -168,9 +167,7 @@ class HDP(Method):
             raise InputError(f"{self.name} needs a network with a model and a critic")
 
     def parts(self) -> Parts:
-        from marl_grid.training.hdp import HDPLearner, HDPModule, Steps
-
-        return Parts(HDPModule, HDPLearner, Steps)
+        return _parts("hdp:HDPModule", "hdp:HDPLearner", "hdp:Steps")
 
     def explore(
         self, player: NetworkPlayer, features: Floats, acting: Bools, draws: Draws, progress: float

@@ -60,10 +60,11 @@ class Advantages:
             return None
         values = outputs_of(module.critic.eval(), fresh.columns["features"])[:, 0]
         fresh = replace(fresh, rewards=fresh.rewards * np.float32(self.method.reward_scale))
-        if fresh.beyond is not None:
-            fresh.rewards[fresh.cut] += (
-                self.discount * outputs_of(module.critic, fresh.beyond)[:, 0]
+        if fresh.bootstrap_features is not None:
+            fresh.rewards[fresh.truncated] += (
+                self.discount * outputs_of(module.critic, fresh.bootstrap_features)[:, 0]
             )
+        module.critic.train()
         raw = fresh.advantages(values, self.discount, self.method.gae_lambda)
         advantages = (raw - raw.mean()) / max(1e-4, raw.std())
         return {**fresh.columns, "advantages": advantages, "value_targets": raw + values}

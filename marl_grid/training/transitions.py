@@ -1,12 +1,12 @@
 """One role's experience as flat arrays: a row per decision."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numba import njit
 
-from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
+from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints
+from marl_grid.core.jit import compiled
 
 
 @dataclass(frozen=True)
@@ -15,8 +15,8 @@ class Transitions:
     rewards: Floats  # summed from this decision to the agent's next
     following: Ints  # the row of the agent's next decision, always a later one; -1 after its last
     # The last rows of agents whom a time limit stopped, and the features that they then saw.
-    cut: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
-    beyond: Floats | None = None
+    truncated: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    bootstrap_features: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -25,14 +25,16 @@ class Transitions:
         """Generalized advantage estimates."""
         return _gae(self.rewards, values, self.following, discount, decay)
 
-    def cut_short(self, acting: Bools, stopped: Bools, features: Floats) -> Transitions:
+    def truncate(self, acting: Bools, stopped: Bools | bool, features: Floats) -> Transitions:
         """`acting` is as in `from_steps`. `features` are (episodes, agents, width)."""
         last = (acting.cumsum().reshape(acting.shape) * acting).max(axis=0) - 1
-        stopped = stopped & (last >= 0)
-        return replace(self, cut=last[stopped], beyond=features[stopped])
+        marked = stopped & (last >= 0)
+        return replace(self, truncated=last[marked], bootstrap_features=features[marked])
 
     @classmethod
-    def from_steps(cls, decisions: Sequence[Arrays], acting: Bools, rewards: Floats) -> Transitions:
+    def from_steps(
+        cls, decisions: Sequence[Mapping[str, Array]], acting: Bools, rewards: Floats
+    ) -> Transitions:
         """From each step's rows. `acting` and `rewards` are (steps, episodes, agents)."""
         columns = {
             name: np.concatenate([step[name] for step in decisions]) for name in decisions[0]
@@ -49,7 +51,9 @@ class Transitions:
             np.where(part.following < 0, -1, part.following + start)
             for part, start in zip(parts, starts, strict=True)
         ]
-        beyond = [part.beyond for part in parts if part.beyond is not None]
+        last_seen = [
+            part.bootstrap_features for part in parts if part.bootstrap_features is not None
+        ]
         return cls(
             {
                 name: np.concatenate([part.columns[name] for part in parts])
@@ -57,12 +61,14 @@ class Transitions:
             },
             np.concatenate([part.rewards for part in parts]),
             np.concatenate(following),
-            np.concatenate([part.cut + start for part, start in zip(parts, starts, strict=True)]),
-            np.concatenate(beyond) if beyond else None,
+            np.concatenate(
+                [part.truncated + start for part, start in zip(parts, starts, strict=True)]
+            ),
+            np.concatenate(last_seen) if last_seen else None,
         )
 
 
-@njit(cache=True)
+@compiled
 def _link(acting: Bools, rewards: Floats) -> tuple[Floats, Ints]:
     row = acting.sum()
     earned, following = np.empty(row, np.float32), np.empty(row, np.int64)
@@ -77,7 +83,7 @@ def _link(acting: Bools, rewards: Floats) -> tuple[Floats, Ints]:
     return earned, following
 
 
-@njit(cache=True)
+@compiled
 def _gae(rewards: Floats, values: Floats, following: Ints, discount: float, decay: float) -> Floats:
     advantages = np.empty_like(rewards)
     for row in range(len(rewards) - 1, -1, -1):

@@ -42,7 +42,8 @@ def levers_on_a_box(spec, budget=0.3, filters=()):
     simulation, victim = victim_in("box")
     play = rollout(Lineup({}, {"agent": victim}).match(simulation), 60, budget)
     surface = simulation.threat.surfaces["observations"]
-    aim = replace(play.target(victim.role), filters=FilterChain(screens(simulation, *filters)))
+    chain = FilterChain(screens(simulation, *filters), simulation.knowledge)
+    aim = replace(play.target(victim.role), filters=chain)
     arguments = play.observations, surface, surface.limits(play.state), aim, play.draws
     return make_attack(spec, simulation, "")(*arguments), arguments
 

@@ -21,6 +21,8 @@ def played(filters=(), attack=None):
 
 def filter_of(rule):
     class Own(Filter):
+        owner = "buyer"
+
         def __call__(self, observations, state, draws):
             return rule(observations)
 
@@ -55,7 +57,7 @@ def test_a_wrong_name_gets_the_right_ones():
 
 def test_nothing_can_write_into_the_simulation():
     def double(seen):
-        seen[NEED] *= 2
+        seen["attacker.need" if "attacker.need" in seen else NEED] *= 2
 
     class Cheat(Script):
         def act(self, simulation, role, observations, draws):

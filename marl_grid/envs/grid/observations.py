@@ -1,16 +1,27 @@
 """The layers' observations, as late packets leave them."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from marl_grid.core.arrays import Arrays
 from marl_grid.core.draws import Draws
 from marl_grid.core.features import Field
+from marl_grid.core.knowledge import EVERYBODY, OPERATOR, KnownBy
 from marl_grid.envs.grid.clock import Moment
 from marl_grid.envs.grid.dynamics import Layers, State
 from marl_grid.envs.market.observations import republish
 from marl_grid.envs.market.orders import SIGN
 
 PLAN = Field(0, 1, centre=0.5, scale=0.5, shape=(7,))
+
+
+def known_by(grid: Layers) -> KnownBy:
+    known: dict[str, Collection[str]] = {}
+    for name, layer in grid.layers.items():
+        clocks = (f"{clock}.step" for clock in (name, *layer.defenders))
+        known |= {**layer.known_by, **dict.fromkeys(clocks, (EVERYBODY,))}
+    return known | dict.fromkeys(("detector.traded", "detector.metered"), ("detector", OPERATOR))
 
 
 def observe(grid: Layers, state: State) -> Arrays:

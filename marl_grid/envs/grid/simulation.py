@@ -1,7 +1,5 @@
 """The market, the meter fleet and the radio network as one grid. Their rules stay their own."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from marl_grid.core.arrays import Arrays, Floats
@@ -33,6 +31,7 @@ class Grid(Layers):
     def __init__(self, settings: GridSettings) -> None:
         super().__init__(settings)
         self.roles, self.fields = {}, {"attacker.plan": observations.PLAN}
+        self.known_by = observations.known_by(self)
         reads = ["attacker.plan"]
         for layer in self.layers.values():
             self.roles |= layer.roles
@@ -65,8 +64,8 @@ class Grid(Layers):
             return self.settings.days * self.market.decisions(role)
         return (self.spectrum if role == "scheduler" else self.meters).decisions(role)
 
-    def readable(self, role: str) -> Sequence[str]:
-        return self.meters.readable(role) if role == "detector" else self.roles[role].reads
+    def truncated(self, state: State, role: str) -> bool:
+        return role not in self.market.roles  # for whom the last day ends like any other
 
     def reset(self, draws: Draws, budget: Floats, split: Split) -> State:
         settings, count = self.settings, len(budget)

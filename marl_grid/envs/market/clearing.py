@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from marl_grid.core.arrays import Floats, Ints
 from marl_grid.core.errors import InputError, suggest
+from marl_grid.core.jit import compiled
 
 Mechanism = Literal["mcafee", "huang", "uniform", "pay_as_bid"]
 MECHANISMS: tuple[str, ...] = get_args(Mechanism)
@@ -41,11 +42,11 @@ def clear_auction(
         raise InputError(f"unknown mechanism {mechanism!r}. {suggest(mechanism, MECHANISMS)}")
     if not (isinstance(seed, int | np.integer) and seed >= 0):
         raise InputError(f"seed: should be a whole number from 0 up, not {seed!r}")
-    lots = np.random.default_rng(seed)
+    uniforms = np.random.default_rng(seed)
     books = []
     for name, orders, sign in (("bids", bids, -1), ("asks", asks, 1)):
         price, kwh = _orders(name, orders).T.copy()
-        queue = np.lexsort((lots.random(len(price)), sign * price))
+        queue = np.lexsort((uniforms.random(len(price)), sign * price))
         books.append(Book(price[None], kwh[None], queue[None]))
     return Trade(*(column[0] for column in clear(books[0], books[1], mechanism)))
 
@@ -73,7 +74,7 @@ def _orders(name: str, orders: ArrayLike) -> Floats:
     return rows
 
 
-@njit(cache=True)
+@compiled
 def _clear_all(
     bid: Floats,
     bid_kwh: Floats,

@@ -57,7 +57,7 @@ class Trading(Simulation):
             level = draws.stream(side, "value").integers(LEVELS, traders)
             named = {**stay._asdict(), "level": level, "value": PRICES[level]}
             blank = "need", "traded", "price", "ideal_need", "ideal_trade", *_ACCOUNTS
-            named |= {name: np.zeros(level.shape) for name in blank}
+            named |= {name: np.zeros(level.shape) for name in (*blank, "order_price", "order_kwh")}
             state |= {f"{side}.{name}": values for name, values in named.items()}
             self._replenish(state, side, draws)
         return state
@@ -117,6 +117,7 @@ class Trading(Simulation):
             utility[:, :count] = paid[:, :count]
         state[f"{side}.utility"] += utility
         state[f"{side}.traded"], state[f"{side}.price"] = kwh, price
+        state[f"{side}.order_price"], state[f"{side}.order_kwh"] = book.price, book.kwh
         return utility
 
     def _replenish(self, state: Arrays, side: str, draws: Draws) -> None:

@@ -4,14 +4,14 @@ These are compiled loops, because a PettingZoo step would spend its time on nump
 """
 
 import numpy as np
-from numba import njit
 
 from marl_grid.core.arrays import Bools, Floats, Ints
+from marl_grid.core.jit import compiled
 from marl_grid.envs.market.clearing import RESIDUE
 from marl_grid.envs.market.orders import ORDER_LEVEL, ORDER_VOLUME
 
 
-@njit(cache=True)
+@compiled
 def honest_orders(
     actions: Ints, acting: Bools, need: Floats, largest: float
 ) -> tuple[Ints, Floats]:
@@ -24,7 +24,7 @@ def honest_orders(
     return level, kwh
 
 
-@njit(cache=True)
+@compiled
 def settle(
     sign: int,
     value: Floats,
@@ -48,14 +48,14 @@ def settle(
     return gain
 
 
-@njit(cache=True)
+@compiled
 def published_rewards(sign: int, order_price: Floats, order_kwh: Floats, traded: Floats) -> Floats:
     """Equations 13 and 14 pay on the order, whatever the clearing price and volume."""
     won = traded > 0
     return order_price * order_kwh * (won - 2.0 if sign > 0 else won - 0.0)
 
 
-@njit(cache=True)
+@compiled
 def replenish(
     need: Floats,
     traded: Floats,

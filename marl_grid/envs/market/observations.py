@@ -4,9 +4,12 @@ import numpy as np
 
 from marl_grid.core.arrays import Arrays
 from marl_grid.core.features import Field
+from marl_grid.core.knowledge import EVERYBODY, OPERATOR, KnownBy
 from marl_grid.core.threat import MAX_BUDGET
 from marl_grid.envs.market.dynamics import Trading
 from marl_grid.envs.market.orders import PRICES, SIGN
+
+_BOOKS = "order_price", "order_kwh", "traded"  # of the last slot
 
 
 def reads(market: Trading, side: str) -> tuple[str, ...]:
@@ -14,6 +17,14 @@ def reads(market: Trading, side: str) -> tuple[str, ...]:
         return (f"{side}.need", f"{side}.market", "last_slot")
     own = (f"{side}.need", f"{side}.value", f"{side}.market", "clock")
     return (*own, f"{side}.time_left") if market.processes[side].growth.once else own
+
+
+def known_by() -> KnownBy:
+    known = {"clock": [EVERYBODY], "last_slot": [EVERYBODY], "attacker.seat": ["attacker"]}
+    for side in SIGN:
+        known |= {f"{side}.{name}": [side] for name in ("need", "value")}
+        known |= {f"{side}.{name}": [OPERATOR] for name in (*_BOOKS, "declared", "market")}
+    return known
 
 
 def fields(market: Trading) -> dict[str, Field]:
@@ -35,7 +46,6 @@ def fields(market: Trading) -> dict[str, Field]:
             f"{side}.value": value,
             f"{side}.market": published,
             f"{side}.declared": book,
-            f"{side}.traded": book,
         }
         if process.growth.once:
             found[f"{side}.time_left"] = Field(0, 1, centre=0.5, scale=0.3)
@@ -62,7 +72,9 @@ def observe(market: Trading, state: Arrays) -> Arrays:
         if adversary and adversary.side == side:
             declared = declared.copy()
             declared[adversary.seats] += state["lie"]
-        seen[f"{side}.declared"], seen[f"{side}.traded"] = declared, state[f"{side}.traded"]
+        seen[f"{side}.declared"] = declared
+        for name in _BOOKS:
+            seen[f"{side}.{name}"] = state[f"{side}.{name}"]
         published[:, 0, column] = declared.sum(axis=1) / declared.shape[1]
     for side in SIGN:
         count = market.honest[side]

@@ -1,10 +1,10 @@
 """The grid of prices and volumes, and order books built from it."""
 
 import numpy as np
-from numba import njit
 
 from marl_grid.core.arrays import Floats, Ints
 from marl_grid.core.draws import Draws
+from marl_grid.core.jit import compiled
 from marl_grid.envs.market.clearing import Book
 
 LEVELS = 10
@@ -23,8 +23,8 @@ def order_book(side: str, level: Ints, kwh: Floats, draws: Draws) -> Book:
     return Book(PRICES[level], kwh, queue)
 
 
-@njit(cache=True)
-def _queue(level: Ints, highest_first: bool, lots: Floats) -> Ints:
+@compiled
+def _queue(level: Ints, highest_first: bool, uniforms: Floats) -> Ints:
     """A counting sort, so that time grows no faster than the number of traders."""
     queue = np.empty(level.shape, np.int64)
     start, end = np.empty(LEVELS, np.int64), np.empty(LEVELS, np.int64)
@@ -39,14 +39,14 @@ def _queue(level: Ints, highest_first: bool, lots: Floats) -> Ints:
             end[price] = start[price]
         for trader, price in enumerate(level[e]):
             # Each newcomer takes a random place among those with its price.
-            place = start[price] + int(lots[e, trader] * (end[price] - start[price] + 1))
+            place = start[price] + int(uniforms[e, trader] * (end[price] - start[price] + 1))
             queue[e, end[price]] = queue[e, place]
             queue[e, place] = trader
             end[price] += 1
     return queue
 
 
-@njit(cache=True)
+@compiled
 def efficient_trade(
     value: Ints, demand: Floats, cost: Ints, supply: Floats, largest: float
 ) -> tuple[Floats, Floats, Floats]:

@@ -23,6 +23,7 @@ class Market(Trading):
         paths(f"{__package__}.scripts", *_SCRIPTS, zic="ZeroIntelligence"),
         paths(f"{__package__}.filters", "Plausibility", "RobustAggregate"),
     )
+    known_by = observations.known_by()
     observe, metrics = observations.observe, market_metrics
 
     def __init__(self, settings: MarketSettings) -> None:

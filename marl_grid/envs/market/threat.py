@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 from gymnasium.spaces import Discrete
-from numba import njit
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints
+from marl_grid.core.jit import compiled
 from marl_grid.core.simulation import Role
 from marl_grid.core.threat import Surface, Threat
 from marl_grid.envs.market.orders import LEVELS, PRICES, SIGN
@@ -100,7 +100,7 @@ class Attacker:
         return np.maximum(-largest, -true), largest
 
 
-@njit(cache=True)
+@compiled
 def _place_order(
     actions: Ints,
     acting: Bools,

@@ -10,10 +10,12 @@ import pandas as pd
 from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
 from marl_grid.core.draws import Draws
 from marl_grid.core.filter import FilterChain
+from marl_grid.core.knowledge import Knowledge
 from marl_grid.core.player import Player, confidence
 from marl_grid.data.readings import Readings
 from marl_grid.envs.meters.balances import usual_losses
 from marl_grid.envs.meters.days import statistics, usable_days
+from marl_grid.envs.meters.observations import KNOWN_BY
 from marl_grid.envs.meters.screen import Screen
 
 _BLOCK = 8192  # meter-days
@@ -131,11 +133,11 @@ class Audit:
     def run(self, filters: list[Screen], detector: Player | None, feeders: Feeders | None) -> None:
         """Without a `detector`, the filters' flags are the verdicts."""
         self.flagged_by = np.full(len(self.meter), len(filters))
-        draws = Draws(0, np.zeros(1, np.int64))
+        draws, knowledge = Draws(0, np.zeros(1, np.int64)), Knowledge(KNOWN_BY, ["detector"])
         for rows in self._blocks():
             seen = self._observe(rows, feeders)
             for place, screen in enumerate(filters):
-                seen, flags = FilterChain([screen]).commit(seen, draws)
+                seen, flags, _ = FilterChain([screen], knowledge).commit(seen, draws)
                 hit = rows[flags["detector"][0]] if "detector" in flags else rows[:0]
                 self.flagged_by[hit] = np.minimum(self.flagged_by[hit], place)
             verdicts = detector.act(seen, draws) if detector else seen["detector.suspicion"]

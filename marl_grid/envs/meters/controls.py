@@ -2,15 +2,16 @@
 loading one never unpickles."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from numba import njit
 from pydantic import Field, PrivateAttr
 from torch import nn
 
 from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
+from marl_grid.core.jit import compiled
 from marl_grid.envs.meters.detectors import Supervised
 from marl_grid.envs.meters.profile import Profile
 from marl_grid.networks.architectures import BLOCK, outputs_of
@@ -116,7 +117,7 @@ def forest_arrays(model: Any) -> Arrays:
 
 
 # The indices come from a file, so they are checked.
-@njit(cache=True, boundscheck=True)
+@partial(compiled, boundscheck=True)
 def _sum_leaves(rows: Floats, roots: Ints, children: Ints, feature: Ints, value: Floats) -> Floats:
     sums = np.zeros(len(rows))
     for start in range(0, len(rows), 256):  # a block of rows stays in the cache for all trees

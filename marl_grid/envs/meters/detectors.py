@@ -50,8 +50,7 @@ class Supervised(Model):
     def train(self, rows: Floats, stolen: Bools, rng: np.random.Generator) -> Arrays: ...
 
     def check(self, simulation: Any, stages: Mapping[str, Mapping[str, Any]]) -> None:
-        for name in set(self.reads or ()) - set(readable := simulation.readable("detector")):
-            raise InputError(f"can't read '{name}'. {suggest(name, readable)}")
+        simulation.layout("detector", self.reads)
 
     def learn(self, simulation: Meters, examples: Examples, seed: int) -> Arrays:
         self._layout, rng = simulation.layout("detector", self.reads), np.random.default_rng(seed)
@@ -71,7 +70,6 @@ class Supervised(Model):
 
 class NetworkModel(Model):
     network: Spec = {"name": "profile"}
-    _player: NetworkPlayer = PrivateAttr()
 
     @property
     def surrogate(self) -> NetworkPlayer | None:

@@ -123,7 +123,7 @@ def _rankings(state: Arrays, honest: Bools, stolen: Bools, counted: Bools) -> Me
         ("detector", name): Ratio(areas[:, place] * weight, weight)
         for place, name in enumerate(("roc_auc", "pr_auc"))
     }
-    hidden, used = _sum(loot), _sum(state["kwh"] * counted) * loot.any()
+    hidden, used = _sum(loot), _sum(state["kwh"] * counted)
     for place, rate in enumerate(RATES):
         metrics[CURVE, f"recall_at_{rate:g}"] = Ratio(recall[:, place] * weight, weight)
         metrics[CURVE, f"stolen_share_at_{rate:g}"] = Ratio(hidden - recovered[:, place], used)

@@ -4,10 +4,17 @@ import numpy as np
 
 from marl_grid.core.arrays import Arrays
 from marl_grid.core.features import Field
+from marl_grid.core.knowledge import OPERATOR
 from marl_grid.envs.meters.days import STATISTICS
 from marl_grid.envs.meters.dynamics import Fleet
 
 EVADER = ("attacker.use", "attacker.record", "attacker.standing")
+_VERDICTS = "day", "missing", "history", "suspicion", "feeder", "acts"
+KNOWN_BY = {
+    **{f"detector.{name}": ("detector", OPERATOR) for name in _VERDICTS},
+    **dict.fromkeys(("feeder.supplied", "feeder.reported"), ("detector", OPERATOR)),
+    **dict.fromkeys(("attacker.day", "attacker.beta_day"), ("attacker",)),
+}
 LARGEST = 1e9  # readings have no natural bound
 _FLOOR = 0.01  # of the usual reading, added before taking logarithms
 

@@ -34,7 +34,7 @@ class Profile(nn.Module):
             ago = torch.arange(days, 0, -1)[:, None]
             recent = (ago <= torch.tensor(_SPANS)).float()
             self.register_buffer("recent", recent / recent.sum(dim=0), persistent=False)
-            self.quantiles = torch.linspace(0, days - 1, 7).round().long().tolist()
+            self.quantiles = torch.linspace(0, days - 1, 7, device="cpu").round().long().tolist()
         self.width = self(torch.zeros(1, layout.width)).shape[1]
 
     def forward(self, rows: Tensor) -> Tensor:

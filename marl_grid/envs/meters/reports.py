@@ -43,9 +43,9 @@ class Reports:
         if len(self.attackers) and (moves := actions["attacker"] * acting["attacker"]).any():
             past = rows[:, self.attackers, None] - np.arange(history + 1)
             budget = np.broadcast_to(state["budget"][:, None], moves.shape)
-            lots = draws.stream("lots").uniform(moves.shape[1], self.intervals)
+            uniforms = draws.stream("lots").uniform(moves.shape[1], self.intervals)
             forged = self._forge(
-                state, moves, past[..., 0], past, state["beta"][:, self.attackers], lots, budget
+                state, moves, past[..., 0], past, state["beta"][:, self.attackers], uniforms, budget
             )
             self.file(state, day, self.attackers, forged)
             if day == 0 and history and state["veteran"].any():
@@ -59,7 +59,7 @@ class Reports:
         rows: Ints,
         past: Ints,
         beta: Floats,
-        lots: Floats,
+        uniforms: Floats,
         budget: Floats,
     ) -> Floats:
         homes = self.homes
@@ -70,7 +70,7 @@ class Reports:
             moves.ravel(),
             kwh,
             beta.ravel(),
-            lots.reshape(count, -1),
+            uniforms.reshape(count, -1),
             past.reshape(count, -1),
             archive,
         )
@@ -81,14 +81,14 @@ class Reports:
         """A veteran has done on every earlier day what it does on the first."""
         history, veteran = self.settings.history, state["veteran"]
         episode, thief = np.nonzero(veteran)
-        lots = draws.stream("earlier").uniform(moves.shape[1], history, self.intervals)[veteran]
+        uniforms = draws.stream("earlier").uniform(moves.shape[1], history, self.intervals)[veteran]
         rows = past[veteran][:, :0:-1]
         own: tuple[Any, ...] = moves, past, state["beta"][:, self.attackers]
         daily, known, beta, budget = (
             np.repeat(values[:, None], history, axis=1)
             for values in (*(part[veteran] for part in own), state["budget"][episode])
         )
-        forged = self._forge(state, daily, rows, known, beta, lots, budget)
+        forged = self._forge(state, daily, rows, known, beta, uniforms, budget)
         state["history"] = state["history"].copy()  # the first observation shares the old one
         state["history"][episode, self.attackers[thief], :history] = statistics(forged)
 

@@ -1,6 +1,5 @@
 """The meter fleet: households report their use, thieves understate it, and a detector judges."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from gymnasium.spaces import Discrete
@@ -28,6 +27,7 @@ class Meters(Fleet):
         | paths(f"{__package__}.balances", "OwnHistory", "FeederBalance"),
         paths(f"{__package__}.profile", profile="ProfileNetwork"),
     )
+    known_by = observations.KNOWN_BY
     observe, metrics = observations.observe, fleet_metrics
 
     def __init__(self, settings: MeterSettings) -> None:
@@ -58,8 +58,8 @@ class Meters(Fleet):
     def decisions(self, role: str) -> int:
         return self.settings.days * self.roles[role].count
 
-    def readable(self, role: str) -> Sequence[str]:
-        return [name for name in self.fields if name.startswith(f"{role}.")]
+    def truncated(self, state: Arrays, role: str) -> bool:
+        return role != "attacker"  # who is told how many days are left
 
     def reset(self, draws: Draws, budget: Floats, split: Split) -> Arrays:
         state = super().reset(draws, budget, split)

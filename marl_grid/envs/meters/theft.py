@@ -18,7 +18,7 @@ class Day(NamedTuple):
     kwh: Floats  # true readings, (rows, intervals)
     keep: Floats  # the share of them that it means to report, (rows, 1)
     beta: Floats  # (rows, 1)
-    lots: Floats  # uniform numbers, (rows, intervals)
+    uniforms: Floats  # uniform numbers, (rows, intervals)
     past: Ints  # the rows of the home's own days that it has on record, (rows, days)
 
 
@@ -34,12 +34,12 @@ def _mean(day: Day) -> Floats:
 
 def _jitter(day: Day) -> Floats:
     """Factors around `keep`. At 0.45 they are Jokar's, from 0.1 to 0.8."""
-    return day.keep + np.minimum(day.keep * 7 / 9, 1 - day.keep) * (2 * day.lots - 1)
+    return day.keep + np.minimum(day.keep * 7 / 9, 1 - day.keep) * (2 * day.uniforms - 1)
 
 
 def _window(day: Day, archive: Archive) -> Floats:
     intervals = day.kwh.shape[1]
-    since = (np.arange(intervals) - (day.lots[:, :1] * intervals).astype(int)) % intervals
+    since = (np.arange(intervals) - (day.uniforms[:, :1] * intervals).astype(int)) % intervals
     return day.kwh * (since >= np.rint((1 - day.keep) * intervals))
 
 
@@ -57,7 +57,7 @@ def _replay(day: Day, archive: Archive) -> Floats:
     rows, kwh = archive.library
     # One of its neighbours in the library, so that the same day doesn't keep coming back.
     place = np.searchsorted(kwh, (day.keep * _mean(day))[:, 0].astype(kwh.dtype))
-    place += (day.lots[:, 0] * max(1, len(rows) // 200)).astype(int)
+    place += (day.uniforms[:, 0] * max(1, len(rows) // 200)).astype(int)
     return archive.kwh[rows[np.minimum(place, len(rows) - 1)]]
 
 
@@ -98,10 +98,10 @@ def move(shape: str, percent: Ints | int) -> Ints:
 
 
 def forge(
-    moves: Ints, kwh: Floats, beta: Floats, lots: Floats, past: Ints, archive: Archive
+    moves: Ints, kwh: Floats, beta: Floats, uniforms: Floats, past: Ints, archive: Archive
 ) -> Floats:
     shape, percent = np.divmod(moves, PERCENTS)
-    day = Day(kwh, 1 - percent[:, None] / 100, beta[:, None], lots, past)
+    day = Day(kwh, 1 - percent[:, None] / 100, beta[:, None], uniforms, past)
     forged = kwh.copy()
     for place, rule in enumerate(SHAPES.values()):
         if len(rows := np.flatnonzero((shape == place) & (moves > 0))):

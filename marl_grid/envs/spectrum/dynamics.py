@@ -109,7 +109,7 @@ class Radio(Simulation):
     def _audit(self, state: Arrays, channel: np.ndarray, ties: Floats) -> None:
         """A delivered packet shows, mostly, whether the emergency that was claimed is real."""
         claimed = np.nonzero((channel >= 0) & (state["told"][..., queues.EMERGENCIES] > 0))
-        # A lot's low digits have no bearing on who won the tie.
+        # A draw's low digits have no bearing on who won the tie.
         mistaken = ties[claimed] * 2**20 % 1 < self.settings.audit_error
         upheld = (state["count"][..., queues.URGENT][claimed] > 0) != mistaken
         state["audit"] = np.zeros(channel.shape, np.int8)
@@ -124,9 +124,11 @@ class Radio(Simulation):
         )
         state["posed"] = np.maximum(state["posed"] - 1, 0)
         if stage < s.stages:
-            lots = draws.stream("arrivals").uniform(s.neighbourhoods, s.sgus)
+            uniforms = draws.stream("arrivals").uniform(s.neighbourhoods, s.sgus)
             buffers = (state[name] for name in ("count", "head", "stamps", "accounts"))
-            queues.arrive(lots, self.arrivals_below, s.packets, s.emergency_share, stage, *buffers)
+            queues.arrive(
+                uniforms, self.arrivals_below, s.packets, s.emergency_share, stage, *buffers
+            )
         state["told"] = told = queues.tell(state["count"], state["interrupted"], self.weights)
         if moves is not None and stage < s.stages:
             threat.act(s, state, moves, told)

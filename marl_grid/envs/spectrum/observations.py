@@ -4,11 +4,15 @@ import numpy as np
 
 from marl_grid.core.arrays import Arrays, Floats, Ints
 from marl_grid.core.features import Field
+from marl_grid.core.knowledge import OPERATOR
 from marl_grid.envs.spectrum.queues import REGULAR, URGENT, deal
 from marl_grid.envs.spectrum.settings import SpectrumSettings
 from marl_grid.envs.spectrum.threat import most_tokens
 
 SCHEDULER = ("scheduler.sgus", "scheduler.free", "channel.held")
+KNOWN_BY = dict.fromkeys(
+    (*SCHEDULER, "scheduler.audit", "scheduler.first", "channel.collided"), ("scheduler", OPERATOR)
+)
 
 
 def fields(settings: SpectrumSettings) -> dict[str, Field]:

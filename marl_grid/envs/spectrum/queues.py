@@ -8,6 +8,7 @@ from numba import njit
 
 from marl_grid.core.arrays import Bools, Floats, Ints
 from marl_grid.core.draws import another
+from marl_grid.core.jit import compiled
 
 # What a scheduler is told about an SGU.
 PACKETS, EMERGENCIES, INTERRUPTED, WEIGHT = range(4)
@@ -31,9 +32,9 @@ COST, WAITED, URGENT_WAITED, SENT, URGENT_SENT, DELAY, URGENT_DELAY, ARRIVED, DR
 )
 
 
-@njit(cache=True)
+@compiled
 def arrive(
-    lots: Floats,
+    uniforms: Floats,
     arrivals_below: Floats,
     packets: int,
     emergency_share: float,
@@ -44,19 +45,19 @@ def arrive(
     accounts: Floats,
 ) -> None:
     """Poisson arrivals, whose cumulative chances are `arrivals_below`. A full buffer drops them."""
-    for e in range(lots.shape[0]):
-        for k in range(lots.shape[1]):
-            for m in range(lots.shape[2]):
-                if lots[e, k, m] < arrivals_below[0]:
+    for e in range(uniforms.shape[0]):
+        for k in range(uniforms.shape[1]):
+            for m in range(uniforms.shape[2]):
+                if uniforms[e, k, m] < arrivals_below[0]:
                     continue
-                arrivals = np.searchsorted(arrivals_below, lots[e, k, m], "right")
+                arrivals = np.searchsorted(arrivals_below, uniforms[e, k, m], "right")
                 for packet in range(arrivals * packets):
-                    urgent = another(lots[e, k, m], packet) < emergency_share
+                    urgent = another(uniforms[e, k, m], packet) < emergency_share
                     buffer = count[e, k, m], head[e, k, m], stamps[e, k, m], accounts[e, k, m]
                     _enqueue(URGENT if urgent else REGULAR, stage, *buffer)
 
 
-@njit(cache=True)
+@compiled
 def post(
     wanted: Bools, stage: int, count: Ints, head: Ints, stamps: Ints, accounts: Floats
 ) -> Floats:
@@ -84,7 +85,7 @@ def _enqueue(ring: int, stage: int, count: Ints, head: Ints, stamps: Ints, books
     return True
 
 
-@njit(cache=True)
+@compiled
 def deal(sgus: Floats, held: Ints, first: Ints) -> tuple[Ints, Ints]:
     """Each neighbourhood's free channels and waiting SGUs.
 
@@ -109,7 +110,7 @@ def deal(sgus: Floats, held: Ints, first: Ints) -> tuple[Ints, Ints]:
     return free, waiting
 
 
-@njit(cache=True)
+@compiled
 def allocate(
     priority: Floats, ties: Floats, sgus: Floats, free: Ints, held: Ints, primary: Ints
 ) -> tuple[Ints, Floats, Bools]:
@@ -124,14 +125,14 @@ def allocate(
         for k in range(priority.shape[1]):
             if not free[e, k]:
                 continue
-            waiting, rank, lot = 0, priority[e, k], ties[e, k]
+            waiting, rank, tie = 0, priority[e, k], ties[e, k]
             for m in range(len(order)):
                 if sgus[e, k, m, PACKETS] > 0:
                     place = waiting
                     waiting += 1
-                    while place and (rank[m], lot[m]) > (
+                    while place and (rank[m], tie[m]) > (
                         rank[order[place - 1]],
-                        lot[order[place - 1]],
+                        tie[order[place - 1]],
                     ):
                         order[place] = order[place - 1]
                         place -= 1
@@ -148,7 +149,7 @@ def allocate(
     return channel, blocked, collided
 
 
-@njit(cache=True)
+@compiled
 def serve(
     channel: Ints,
     weights: Floats,
@@ -195,7 +196,7 @@ def serve(
     return cost
 
 
-@njit(cache=True)
+@compiled
 def tell(count: Ints, interrupted: Bools, weights: Floats) -> Floats:
     """The truth about each SGU."""
     sgus = np.empty((*interrupted.shape, 4), np.float32)
@@ -209,7 +210,7 @@ def tell(count: Ints, interrupted: Bools, weights: Floats) -> Floats:
     return sgus
 
 
-@njit(cache=True)
+@compiled
 def unsent_ages(stage: int, count: Ints, head: Ints, stamps: Ints, delays: Ints) -> Floats:
     """Add packets that are still waiting to `delays`, and return their summed ages per ring."""
     ages = np.zeros((len(count), 2))

@@ -2,11 +2,11 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from marl_grid.core.arrays import Array, Floats, Ints
 from marl_grid.core.draws import Draws
+from marl_grid.core.jit import compiled
 from marl_grid.networks.heads import Head
 
 EMPTY = -1e4  # the score of an SGU without packets
@@ -63,7 +63,7 @@ class Selection(Head):
         return priority
 
 
-@njit(cache=True)
+@compiled
 def _draw(outputs: Floats, noise: Floats) -> tuple[Ints, Floats]:
     rows, sgus = noise.shape
     order, log_prob = np.empty((rows, sgus), np.int64), np.zeros(rows, np.float32)

@@ -24,6 +24,7 @@ class Spectrum(Radio):
         paths(f"{__package__}.filters", "RateLimit", "Reputation", "Occupancy"),
         paths(f"{__package__}.scorer", "Scorer") | paths(f"{__package__}.hdp", hdp="HDPNetwork"),
     )
+    known_by = observations.KNOWN_BY
 
     def __init__(self, settings: SpectrumSettings) -> None:
         super().__init__(settings)
@@ -45,3 +46,6 @@ class Spectrum(Radio):
 
     def metrics(self, state: Arrays) -> Metrics:
         return radio_metrics(self.settings, state)
+
+    def truncated(self, state: Arrays, role: str) -> bool:
+        return True  # nobody's network reads the time

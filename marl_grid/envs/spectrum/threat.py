@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 from gymnasium.spaces import Discrete
-from numba import njit
 
 from marl_grid.core.arrays import Arrays, Floats, Ints
+from marl_grid.core.jit import compiled
 from marl_grid.core.simulation import Role
 from marl_grid.core.threat import Stake, Surface, Threat
 from marl_grid.envs.spectrum.queues import EMERGENCIES, PACKETS
@@ -48,7 +48,7 @@ def act(settings: SpectrumSettings, state: Arrays, moves: Ints, sgus: Floats) ->
         _act(moves, sgus[:, 0, -1], *limits, *parts)
 
 
-@njit(cache=True)
+@compiled
 def _act(
     moves: Ints,
     own: Floats,

@@ -1,0 +1,108 @@
+"""What a stage fits on examples: its filters, and its players' thresholds."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from marl_grid.core.arrays import Arrays, Floats
+from marl_grid.core.chain import Episodes, Match, Rollout, rollouts
+from marl_grid.core.draws import derive
+from marl_grid.core.errors import TrainingError
+from marl_grid.core.filter import THRESHOLD_DECISIONS, Filter
+from marl_grid.core.simulation import Simulation, Split
+from marl_grid.networks.architectures import margins
+from marl_grid.networks.player import NetworkPlayer
+
+Stages = Mapping[str, Mapping[str, Any]]  # stage -> role -> its player
+
+
+def fit_filters(
+    filters: Sequence[Filter],
+    calm: Match,
+    attacked: Sequence[Match],
+    shares: Floats | None,
+    budgets: Sequence[float],
+    seed: int,
+    earlier: Stages,
+) -> list[Filter]:
+    """Fitted copies, each on what the matches' own filters and the copies before it let through."""
+    fitted: list[Filter] = []
+    for place, screen in enumerate(map(deepcopy, filters)):
+        quiet, *attacks = (replace(m, filters=[*m.filters, *fitted]) for m in (calm, *attacked))
+        own = derive(seed, "examples", place)
+        examples = _Examples(screen.owner, own, quiet, attacks, shares, budgets, earlier)
+        try:
+            screen.load(screen.fit(calm.simulation, examples, derive(seed, "fit", place)))
+        except KeyError as error:
+            calm.simulation.knowledge.explain(error, screen.name, screen.owner)
+            raise
+        fitted.append(screen)
+    return fitted
+
+
+def threshold_for(role: str, false_alarms: float, calm: Match, seed: int) -> float:
+    """The margin above which the role's network says yes on this share of honest decisions."""
+    player, examples = calm.players[role], _Examples(role, derive(seed, "threshold"), calm)
+    assert isinstance(player, NetworkPlayer)
+    episodes = -(-THRESHOLD_DECISIONS // calm.simulation.decisions(role))
+    seen = examples(episodes, attacked=False, split="validation", during=role)
+    honest = player.layout.rows(seen, seen[f"{role}.acts"] & ~seen["tampered"])
+    return float(np.quantile(margins(player.network, honest), 1 - false_alarms, method="higher"))
+
+
+def try_filter(screen: Filter, simulation: Simulation) -> None:
+    """Show a filter's mistakes before any training: its owner, and one step if it needs no fit."""
+    screen.check_owner(simulation.knowledge)
+    if screen.is_users and type(screen).fit is Filter.fit and not screen.learns_as:
+        Rollout(Match(simulation, {}, [screen]), Episodes(0, "train", np.arange(2)))
+
+
+def tampers(matches: Sequence[Match], budget: float) -> bool:
+    """Whether these attacks change any observation. An attacker that is yet to learn passes."""
+    bare = [replace(match, filters=()) for match in matches]  # theirs may not be fitted yet
+    for rollout in rollouts(bare, Episodes(0, "train", np.arange(4 * len(bare)), [budget])):
+        simulation, players = rollout.simulation, rollout.match.players
+        if budget and isinstance(players.get(simulation.threat.attacker or ""), NetworkPlayer):
+            return True
+        while not rollout.done:
+            if any(rollout.tampered(role).any() for role in simulation.defenders):
+                return True
+            rollout.play_step()
+    return False
+
+
+@dataclass(frozen=True)
+class _Examples:
+    _owner: str
+    _seed: int
+    _calm: Match
+    _attacks: Sequence[Match] = ()
+    _shares: Floats | None = None
+    _budgets: Sequence[float] = ()
+    _earlier: Stages = field(default_factory=dict)
+
+    def __call__(
+        self, episodes: int, *, attacked: bool, split: Split = "train", during: str | None = None
+    ) -> Arrays:
+        if split == "test":
+            raise TrainingError("a filter may not be fitted on test episodes")
+        simulation, attacks = self._calm.simulation, self._attacks if attacked else ()
+        budgets = [budget for budget in self._budgets if attacked and budget > 0]
+        steps, roles = [], [during] if during else simulation.defenders
+        chosen = Episodes(self._seed, split, np.arange(episodes), budgets or [0])
+        for rollout in rollouts(attacks or [self._calm], chosen, self._shares if attacks else None):
+            while not rollout.done:
+                if any(rollout.acting(role).any() for role in roles):
+                    labels = {f"{r}.tampered": rollout.tampered(r) for r in simulation.defenders}
+                    hit = np.hstack([labels[f"{role}.tampered"] for role in roles]).any(axis=1)
+                    seen = simulation.knowledge.view(self._owner, rollout.observations) | labels
+                    steps.append({n: v[hit if attacks else ...] for n, v in seen.items()})
+                rollout.play_step()
+        found = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
+        return found | {"tampered": found[f"{during or simulation.first_victim}.tampered"]}
+
+    def player(self, stage: str, role: str) -> Any:
+        return self._earlier[stage][role]
