@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.numbers import NumberReader
 from marl_grid.data.options import DateOrder, DecimalMark
-from marl_grid.data.stamps import parse_stamps
-from marl_grid.data.table import read_table
+from marl_grid.data.table.cells import Spelling
+from marl_grid.data.table.columns import read_records
+from marl_grid.data.table.stamps import parse_stamps
 
 MAX_KWH = 500.0  # twice the largest car batteries
 MIN_LARGEST_KWH = 0.2  # a full car battery, if the unit is really MWh
@@ -35,21 +35,19 @@ def read_charges(
 ) -> Charges:
     """The usable charges, sorted by arrival, hours and kWh. Raises InputError for a bad file."""
     columns = {"arrival": arrival, "departure": departure, "energy": energy}
-    table = read_table(path, {f"env.columns.{key}": name for key, name in columns.items()})
-    stamps, energies = table.column(arrival, departure), table.column(energy)
-    wall, offset = parse_stamps(stamps, dates, "env.columns.dates", need_time=True)
+    table = read_records(path, Spelling(dates, decimal, "env.columns."), columns, renamable=True)
+    stamps, energies = table.column("arrival", "departure"), table.column("energy")
+    wall, offset = parse_stamps(stamps.without_placeholders(), table.spelling, need_time=True)
     start = wall[: len(wall) // 2].astype("datetime64[s]")
     came, left = np.split((wall - np.nan_to_num(offset)).astype("datetime64[s]"), 2)
     hours = (left - came) / np.timedelta64(1, "h")
-    numbers = NumberReader(decimal, "env.columns.decimal", table.separator)
-    kwh = numbers.read(energies, np.arange(len(hours)))
-    numbers.finish()
+    kwh = table.numbers("energy")
     energies.refuse(kwh < 0, "is negative. Give the energy that the car took, in kWh.")
 
     usable = np.ones(len(kwh), dtype=bool)
     left_out = {}
     for reason, rows in {
-        "repeat of an earlier row": table.repeated,
+        "repeat of an earlier row": table.repeats(),
         "no arrival time": np.isnat(came),
         "no departure time": np.isnat(left),
         "no energy value": np.isnan(kwh),

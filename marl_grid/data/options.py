@@ -12,7 +12,6 @@ INTERVALS = [minutes for minutes in range(5, DAY_MINUTES + 1) if DAY_MINUTES % m
 UNITS = {"kWh": 1.0, "Wh": 1e-3, "MWh": 1e3, "kW": 1.0, "W": 1e-3, "MW": 1e3}  # in kWh or kW
 
 DateOrder = Literal["day-first", "month-first"]
-DecimalMark = Literal[".", ","]
 
 
 def unit_named(word: str) -> str | None:
@@ -44,6 +43,7 @@ def _mark(word: object) -> object:
     return {"point": ".", "comma": ","}.get(word, word) if isinstance(word, str) else word
 
 
+DecimalMark = Annotated[Literal[".", ","], BeforeValidator(_mark)]
 Zone = Annotated[str, AfterValidator(_zone)]
 
 
@@ -59,7 +59,7 @@ class ReadOptions(Settings):
     meter_per_file: bool = False  # files without ids are one meter each, named by the file
     unit: Annotated[str, AfterValidator(_unit)] | None = None
     cumulative: bool | None = None
-    decimal: Annotated[DecimalMark, BeforeValidator(_mark)] | None = None
+    decimal: DecimalMark | None = None
     dates: DateOrder | None = None
     stamps: Literal["start", "end"] | None = None
     interval: Annotated[int, AfterValidator(_interval)] | None = None  # minutes

@@ -8,9 +8,9 @@ import numpy as np
 
 from marl_grid.core.arrays import Floats, Ints
 from marl_grid.core.errors import InputError
-from marl_grid.data.numbers import NumberReader
 from marl_grid.data.options import DecimalMark
-from marl_grid.data.table import read_table
+from marl_grid.data.table.cells import Spelling
+from marl_grid.data.table.columns import read_records
 
 MAX_LINES = 10_000
 _NUMBERS = "r_ohm", "x_ohm", "max_a", "homes"
@@ -29,22 +29,21 @@ class Lines(NamedTuple):
 
 def read_lines(path: Path, decimal: DecimalMark | None = None) -> Lines:
     """The source is the one bus that no line leads to. The order of rows doesn't matter."""
-    table = read_table(path, {f"the header's '{name}'": name for name in ("from", "to", *_NUMBERS)})
-    if not 0 < (count := len(table.cells)) <= MAX_LINES:
+    names = {name: name for name in ("from", "to", *_NUMBERS)}
+    table = read_records(path, Spelling(decimal=decimal, prefix="env."), names)
+    if not 0 < (count := len(table.codes("to"))) <= MAX_LINES:
         raise InputError(f"{path}: has {count:,} lines, and needs 1 to {MAX_LINES:,}")
-    cells, reader = table.column(*_NUMBERS), NumberReader(decimal, "env.decimal", table.separator)
-    numbers = reader.read(cells, np.arange(4 * count))
-    reader.finish()
+    numbers = table.numbers(*_NUMBERS)
     r_ohm, x_ohm, max_a, homes = numbers.reshape(4, count)
     homes[np.isnan(homes)] = 0
-    cells.refuse(~(numbers >= 0), "should be a number from 0 up.")
+    table.column(*_NUMBERS).refuse(~(numbers >= 0), "should be a number from 0 up.")
     table.column("max_a").refuse(max_a == 0, "should be above 0.")
-    ends = table.column("from", "to")
+    ends = table.column("from", "to").without_placeholders()
     ends.refuse(~ends.present, "is empty.")
     if not homes.any():
         raise InputError(f"{path}: no bus has any homes")
 
-    starts, targets = (table.cells[name].str.lower() for name in ("from", "to"))
+    starts, targets = (table.column(end).texts.to_pandas().str.lower() for end in ("from", "to"))
     fed_twice = "is fed by an earlier line too. Write each line away from the source, with no loop."
     table.column("to").refuse(targets.duplicated().to_numpy(), fed_twice)
     if len(sources := sorted(set(starts) - set(targets))) != 1:

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from marl_grid.core.errors import InputError
-from marl_grid.data import table
 from marl_grid.data.charging import read_charges
+from marl_grid.data.table import columns
 
 NORWAY = Path(__file__).parents[2] / "../shared/data/ev/norway_charging.csv"
 HEADER = "plugin_time,plugout_time,energy_session\n"
@@ -168,7 +168,7 @@ def test_equal_charges_of_two_drivers_both_count(read):
         (f"{CLEAN}{STAY},inf", "line 4: 'inf'"),
         (f"{CLEAN}{STAY},1e999", "line 4: '1e999'"),
         (f"{CLEAN}{STAY},-2", "line 4: '-2'.*negative"),
-        (f"{CLEAN}{STAY},2,5", "line 4: .*4 cells under a header of 3"),
+        (f"{CLEAN}{STAY},2,5", "line 4: .*4 cells in a table of 3"),
         (f'{HEADER}{STAY},"2\n{FIRST}', "line 2: .*Close every quote"),
         (f'{CLEAN}{STAY},"2,5"', "line 2: '7.25'.*line 4 has a decimal comma"),
         (f'{HEADER}{STAY},"1,234"', "line 2: '1,234'.*env.columns.decimal"),
@@ -209,9 +209,9 @@ def test_unreadable_files(read, tmp_path):
         read(gzip.compress(CLEAN.encode())[:-20], "cut.gz")
 
 
-@pytest.mark.parametrize(("limit", "size"), [("MAX_BYTES", len(CLEAN)), ("MAX_LINES", 3)])
+@pytest.mark.parametrize(("limit", "size"), [("MAX_BYTES", len(FIRST + SECOND)), ("MAX_ROWS", 2)])
 def test_size_limits(read, monkeypatch, limit, size):
-    monkeypatch.setattr(table, limit, size)
+    monkeypatch.setattr(columns, limit, size)
     assert_clean(read(CLEAN))
     with pytest.raises(InputError, match="over the limit"):
         read(CLEAN + FIRST)

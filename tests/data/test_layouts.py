@@ -15,8 +15,8 @@ import pandas as pd
 import pytest
 
 from marl_grid.core.errors import InputError
-from marl_grid.data import scan, sheets
 from marl_grid.data.meters import read_feeders, read_labels, read_meters
+from marl_grid.data.table import sheets
 
 FORMS = Path(__file__).parents[2] / "../shared/data/forms"
 KWH = np.random.default_rng(0).integers(20, 900, (2, 2, 48)) / 1000  # meter, day, slot
@@ -255,7 +255,7 @@ def test_named_columns(load):
         load(rows)
     with pytest.raises(InputError, match=r"\('d', 'e'\). Set value=NAME"):
         load(rows, meter="a", time="b")
-    with pytest.raises(InputError, match=r"no column 'kwhs', which value=.*'kWh'"):
+    with pytest.raises(InputError, match=r"line 1: .*no column 'kwhs'. Set value=.*'kWh'"):
         load(TABLES["long"], value="kwhs")
 
 
@@ -308,7 +308,7 @@ def test_limits(load, monkeypatch, tmp_path):
     monkeypatch.setattr(sheets, "MAX_WORKBOOK_BYTES", 1000)
     with pytest.raises(InputError, match="Save it as CSV"):
         read_meters(workbook(tmp_path / "m.xlsx", a=TABLES["long"]))
-    monkeypatch.setattr(scan, "MAX_CELLS", 191)
+    monkeypatch.setattr("marl_grid.data.table.columns.MAX_VALUES", 191)
     with pytest.raises(InputError, match="limit of 191 values"):
         load(TABLES["long"])
 

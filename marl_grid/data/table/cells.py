@@ -1,32 +1,60 @@
 """Texts from a file that remember where they stood, so that an error can point at one."""
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from marl_grid.core.errors import InputError
+from marl_grid.data.options import DateOrder, DecimalMark
+from marl_grid.data.table.sheets import Sheet, reading
 
 MISSING = {"", "-", "--", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
+type Place = Callable[[int], tuple[int, str]]  # a text's line, and its column's name
+
+
+class Spelling(NamedTuple):
+    """What the user said about dates and numbers. What is unset is told from the file."""
+
+    dates: DateOrder | None = None
+    decimal: DecimalMark | None = None
+    prefix: str = ""  # of these options' keys, for messages
 
 
 @dataclass(frozen=True)
 class Cells:
-    source: str
+    sheet: Sheet
     texts: pa.Array  # stripped, "" where missing
-    place: Callable[[int], tuple[str, str]]  # a text's row, as in "line 7", and its column's name
+    place: Place
+
+    @classmethod
+    def of(cls, sheet: Sheet, texts: pa.Array, place: Place) -> Self:
+        """Only here must texts be UTF-8, so a stray byte in a column of notes blocks nothing."""
+        with reading(sheet.source):
+            texts.validate(full=True)
+        return cls(sheet, pc.utf8_trim_whitespace(texts), place)
 
     @property
     def present(self) -> np.ndarray:
         return pc.binary_length(self.texts).to_numpy() > 0
 
+    def match(self, pattern: str) -> np.ndarray:
+        return pc.match_substring_regex(self.texts, pattern).to_numpy(False)
+
+    def without_placeholders(self) -> Self:
+        missing = pc.is_in(pc.ascii_lower(self.texts), pa.array(MISSING))
+        return replace(self, texts=pc.if_else(missing, "", self.texts))
+
+    def first_row(self, wanted: np.ndarray) -> str:
+        return self.sheet.row(self.place(int(wanted.argmax()))[0])
+
     def error(self, index: int, problem: str) -> InputError:
-        row, column = self.place(index)
+        line, column = self.place(index)
         text = self.texts[index].as_py()[:60]
-        return InputError(f"{self.source}, {row}: {text!r} in column '{column}' {problem}")
+        return InputError(f"{self.sheet.at(line)}: {text!r} in column '{column}' {problem}")
 
     def refuse(self, bad: np.ndarray, problem: str) -> None:
         """Raise for the first text where `bad` is true."""
@@ -34,17 +62,9 @@ class Cells:
             raise self.error(int(bad.argmax()), problem)
 
 
-def name_key(name: str) -> str:
-    """What is left of a column's name without case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
 def as_text(column: pa.Array) -> pa.Array:
-    return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
-
-
-def without_placeholders(texts: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_in(pc.ascii_lower(texts), pa.array(MISSING)), "", texts)
+    # Arrow leaves the quotes on a value that has a space before them.
+    return pc.ascii_trim(column.cast(pa.string(), safe=False).fill_null(""), ' \t\r\n"')
 
 
 def distinct(column: pa.Array) -> tuple[np.ndarray, pa.Array]:

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.grid import Grid
+from marl_grid.data.meters.meter_days import MeterDays
+from marl_grid.data.meters.timeline import Timeline
 from marl_grid.data.options import DAY_MINUTES, INTERVALS, ReadOptions
 from marl_grid.data.readings import Tally, count_gaps
-from marl_grid.data.timeline import Timeline
 
 CHUNK = 1 << 17  # cells worked on at a time
 MIN_RISES = 12  # consumption seldom rises so often without a fall
@@ -19,21 +19,21 @@ RISES_A_FALL = 20  # a register falls when it is replaced, rolls over or is misr
 
 
 def settle_series(
-    grid: Grid,
+    days: MeterDays,
     timeline: Timeline,
     ids: np.ndarray,
     options: ReadOptions,
     left_out: Counter[str],
     source: str,
 ) -> Tally:
-    """Leave only consumption in the grid, and count it."""
+    """Leave only consumption in `days`, and count it."""
     if not options.interval:
-        _refuse_coarser_days(grid, timeline, ids, source)
-    cuts = np.unique(np.searchsorted(grid.meter, grid.meter[:: CHUNK // grid.values.shape[1]]))
+        _refuse_coarser_days(days, timeline, ids, source)
+    cuts = np.unique(np.searchsorted(days.meter, days.meter[:: CHUNK // days.values.shape[1]]))
     moves = np.zeros((3, len(ids)), np.int64)
 
     def settle(rows: tuple[int, int]) -> np.ndarray:
-        cells, cell, meter, tick = _in_time_order(grid, timeline, slice(*rows))
+        cells, cell, meter, tick = _in_time_order(days, timeline, slice(*rows))
         values, dropped = cells[cell], np.zeros(2)
         if options.cumulative is not False and len(values) > 1:
             _count_moves(values, meter, moves)
@@ -47,19 +47,19 @@ def settle_series(
         return np.array([len(values), values.sum(), *count_gaps(meter, tick), *dropped])
 
     with ThreadPoolExecutor(2) as pool:  # each chunk has whole meters of its own
-        counts = sum(pool.map(settle, pairwise([*cuts, len(grid.meter)])), np.zeros(6))
+        counts = sum(pool.map(settle, pairwise([*cuts, len(days.meter)])), np.zeros(6))
     _check_registers(moves, ids, options.cumulative, source)
     left_out.update(register_steps=int(counts[4]), negative=int(counts[5]))
     return Tally(int(counts[0]), float(counts[1]), int(counts[2]), int(counts[3]))
 
 
 def _in_time_order(
-    grid: Grid, timeline: Timeline, rows: slice
+    days: MeterDays, timeline: Timeline, rows: slice
 ) -> tuple[np.ndarray, np.ndarray | slice, np.ndarray, np.ndarray]:
     """The rows' cells, which of them hold readings, and the readings' meters and ticks."""
-    cells = grid.values[rows].reshape(-1)
-    meter = np.repeat(grid.meter[rows], grid.values.shape[1])
-    tick = timeline.ticks.take(grid.page[rows], axis=0).reshape(-1)
+    cells = days.values[rows].reshape(-1)
+    meter = np.repeat(days.meter[rows], days.values.shape[1])
+    tick = timeline.ticks.take(days.page[rows], axis=0).reshape(-1)
     present = ~np.isnan(cells)
     cell: np.ndarray | slice = slice(None) if present.all() else np.flatnonzero(present)
     if (np.diff(timeline.day) == 0).any():  # a repeated hour is stored after its day
@@ -115,12 +115,12 @@ def _check_registers(
         )
 
 
-def _refuse_coarser_days(grid: Grid, timeline: Timeline, ids: np.ndarray, source: str) -> None:
+def _refuse_coarser_days(days: MeterDays, timeline: Timeline, ids: np.ndarray, source: str) -> None:
     """Hourly readings among half-hourly ones would pass for half-hours with gaps between."""
-    minutes, slots = timeline.seconds // 60, grid.values.shape[1]
+    minutes, slots = timeline.seconds // 60, days.values.shape[1]
     if slots == 1:
         return
-    present = ~np.isnan(grid.values)
+    present = ~np.isnan(days.values)
     counts = present.sum(axis=1, dtype=np.int16)
     seen = np.bincount(counts, minlength=slots)
     for coarser in (m for m in INTERVALS if m > minutes and m % minutes == 0):
@@ -129,12 +129,12 @@ def _refuse_coarser_days(grid: Grid, timeline: Timeline, ids: np.ndarray, source
         parts = present[rows].reshape(len(rows), size, slots // size)
         rows = rows[parts.all(axis=1)[:, [0, -1]].any(axis=1)]
         if size < 4:  # so few readings form a pattern by chance, but not for days on end
-            apart = grid.meter[rows[2:]] != grid.meter[rows[:-2]]
+            apart = days.meter[rows[2:]] != days.meter[rows[:-2]]
             rows = rows[2:][(rows[2:] - rows[:-2] == 2) & ~apart]
         if len(rows):
-            day = np.datetime64(int(timeline.day[grid.page[rows[0]]]), "D")
+            day = np.datetime64(int(timeline.day[days.page[rows[0]]]), "D")
             raise InputError(
-                f"{source}: meter '{ids[grid.meter[rows[0]]]}' has a reading every {coarser} "
+                f"{source}: meter '{ids[days.meter[rows[0]]]}' has a reading every {coarser} "
                 f"minutes on {day}, but other readings come every {minutes}. Read each interval "
                 f"on its own, or set interval={minutes} if those between are missing."
             )

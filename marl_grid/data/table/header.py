@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,9 +12,9 @@ from typing import Literal
 import numpy as np
 
 from marl_grid.core.errors import InputError, suggest
-from marl_grid.data.cells import MISSING, name_key
-from marl_grid.data.sheets import Sheet
-from marl_grid.data.stamps import DAY, read_stamp, time_of_day
+from marl_grid.data.table.cells import MISSING
+from marl_grid.data.table.sheets import Sheet
+from marl_grid.data.table.stamps import DAY, read_stamp, time_of_day
 
 Kind = Literal["empty", "number", "date", "stamp", "clock", "text"]
 DATED = ("date", "stamp")
@@ -31,25 +32,26 @@ class NoTable(InputError):
 
 @dataclass(frozen=True)
 class Header:
-    source: str
+    sheet: Sheet
     names: list[str]  # numbers from 1, where the file has no header
     line: int | None
-    start: int  # the first line of readings
+    start: int  # the first line of the body
     sample: list[list[str]]  # the first cells of each column
     kinds: list[Kind]
 
-    def find(self, option: str, name: str | None) -> int | None:
-        """The column that an option names."""
-        if name is None:
-            return None
+    def find(self, option: str | None, name: str, taken: Collection[str] = ()) -> int:
+        """The column that an option names. `taken` are other columns' names, not to be suggested."""
         found = [place for place, own in enumerate(self.names) if own == name] or [
             place for place, own in enumerate(self.names) if name_key(own) == name_key(name)
         ]
+        where = self.sheet.at(self.line) if self.line else self.sheet.source
         if len(found) > 1:
-            raise InputError(f"{self.source}: {len(found)} columns are named '{name}'.")
+            raise InputError(f"{where}: {len(found)} columns are named '{name}'.")
         if not found:
-            hint = suggest(name, filter(None, self.names[:50]))
-            raise InputError(f"{self.source} has no column '{name}', which {option}= names. {hint}")
+            others = [n[:60] for n in self.names[:50] if name_key(n) not in map(name_key, taken)]
+            hint = suggest(name, filter(None, others or self.names[:50]))
+            fix = f"Set {option}=NAME." if option else "Give the column that name."
+            raise InputError(f"{where}: the header has no column '{name}'. {fix} {hint}")
         return found[0]
 
     def only(self, option: str, role: str, places: list[int], other_way: str = "") -> int | None:
@@ -57,10 +59,21 @@ class Header:
         if len(places) > 1:
             names = ", ".join(f"'{self.names[place][:60]}'" for place in places[:8])
             raise InputError(
-                f"{self.source}: several columns could hold the {role} ({names}). "
+                f"{self.sheet.source}: several columns could hold the {role} ({names}). "
                 f"Set {option}=NAME{other_way}."
             )
         return places[0] if places else None
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def named_column(names: Sequence[str], known: Sequence[str]) -> int | None:
+    """The place of the first of the `known` names that is among `names`."""
+    keys = {name_key(name): place for place, name in enumerate(names)}
+    return next((keys[key] for key in map(name_key, known) if key in keys), None)
 
 
 @lru_cache(maxsize=10_000)
@@ -76,11 +89,30 @@ def kind_of(text: str) -> Kind:
     return "number" if _NUMBER.fullmatch(text) else "text"
 
 
-def find_header(sheet: Sheet, time_names: set[str]) -> Header:
-    """`time_names` are the keys of names under which whole numbers may be Unix times or dates."""
+def header_by_names(sheets: Sequence[Sheet], columns: Sequence[Sequence[str]]) -> Header:
+    """The first row that names most of the columns, each of which has a list of possible names."""
+    wanted = [set(map(name_key, names)) for names in columns]
+
+    def likeness(row: list[str]) -> tuple[int, int]:
+        keys = set(map(name_key, row))
+        return sum(bool(keys & names) for names in wanted), sum(c[:1].isalpha() for c in row)
+
+    rows = [(sheet, n, row) for sheet in sheets for n, row in enumerate(sheet.top.values())]
+    if not rows:
+        raise InputError(f"{sheets[0].source} is empty.")
+    sheet, header, _ = max(rows, key=lambda found: likeness(found[2]))
+    kinds = [[*map(kind_of, row)] for row in sheet.top.values()]
+    return _header(sheet, kinds, header, header + 1)
+
+
+def header_by_times(sheet: Sheet, time_names: set[str]) -> Header:
+    """The header of a table of times and numbers, whatever its names, and even if it has none.
+
+    `time_names` are the keys of names under which whole numbers may be Unix times or dates.
+    """
     if not sheet.top:
         raise NoTable(f"{sheet.source} is empty.")
-    lines, rows = list(sheet.top), list(sheet.top.values())
+    rows = list(sheet.top.values())
     kinds = [[kind_of(cell) for cell in row] for row in rows]
     _mark_numeric_times(rows, kinds, time_names)
     found = _times_across(kinds) or _coded_times(rows, kinds) or _times_down(rows, kinds)
@@ -90,18 +122,24 @@ def find_header(sheet: Sheet, time_names: set[str]) -> Header:
             "dates beside numbers, and no header of dates or times. Write dates as 2024-01-31 "
             "or 31/01/2024, and times as 18:30."
         )
-    header, body = found
+    return _header(sheet, kinds, *found)
+
+
+def _header(sheet: Sheet, kinds: list[list[Kind]], header: int | None, body: int) -> Header:
+    """`header` and `body` count the rows of `sheet.top`."""
+    lines, rows = list(sheet.top), list(sheet.top.values())
     above = [] if header is None else rows[header]
     # Separators after the last column are harmless. Values there are caught row by row.
-    usual = Counter(map(len, rows[body:])).most_common(1)[0][0]
+    usual = Counter(map(len, rows[body:] or [above])).most_common(1)[0][0]
     filled = any(cell for row in rows[body:] for cell in row[len(above) :])
     width = len(above) if above and filled else max(usual, len(above))
     names = [*above, *[""] * (width - len(above))] if above else [*map(str, range(1, width + 1))]
     sample = [[*column] for column in zip_longest(names, *rows[body:], fillvalue="")][:width]
     seen = [*zip_longest(["empty"] * width, *kinds[body:], fillvalue="empty")][:width]
     line = None if header is None else lines[header]
+    start = lines[body] if rows[body:] else lines[-1] + 1
     columns = [column[1:] for column in sample]
-    return Header(sheet.source, names, line, lines[body], columns, [*map(_column_kind, seen)])
+    return Header(sheet, names, line, start, columns, [*map(_column_kind, seen)])
 
 
 def _column_kind(seen: tuple) -> Kind:

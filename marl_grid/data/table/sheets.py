@@ -2,14 +2,14 @@
 
 import csv
 import io
+import re
 import zipfile
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,6 @@ import pyarrow.parquet
 from python_calamine import CalamineError, CalamineWorkbook
 
 from marl_grid.core.errors import InputError, suggest
-from marl_grid.data.cells import as_text
 
 TOP_ROWS = 200
 TOP_CELLS = 100_000  # a very wide table shows its layout in fewer rows
@@ -40,17 +39,20 @@ class Sheet(ABC):
     separator = ","
     row_word = "row"
 
-    def __init__(self, source: str, rows: Iterator[list[str]]) -> None:
+    def __init__(self, source: str, rows: Iterator[list[str]], first: int = 1) -> None:
         self.source = source
         self.top: dict[int, list[str]] = {}  # the first rows that aren't empty, by line number
-        for line, row in enumerate(rows, self.first_line()):
+        for line, row in enumerate(rows, first):
             if any(cells := [cell.strip() for cell in row]):
                 self.top[line] = cells
             if len(self.top) >= min(TOP_ROWS, max(20, TOP_CELLS // (len(row) + 1))):
                 break
 
-    def first_line(self) -> int:
-        return 1
+    def row(self, line: int) -> str:
+        return f"{self.row_word} {line}"
+
+    def at(self, line: int) -> str:
+        return f"{self.source}, {self.row(line)}"
 
     @abstractmethod
     def batches(self, start: int, width: int, wanted: Sequence[int]) -> Iterator[Batch]:
@@ -94,9 +96,9 @@ def reading(source: str) -> Iterator[None]:
         raise InputError(f"Cannot read {source}: {reason.rstrip('.')}.") from None
 
 
-def _from_rows(lines: Sequence[int], rows: list[list[str]], wanted: Sequence[int]) -> Batch:
-    columns = [[row[place] if place < len(row) else "" for row in rows] for place in wanted]
-    return Batch(np.array(lines, int), [pa.array(column, pa.string()) for column in columns])
+def _columns(rows: list[list[str]], wanted: Iterable[int]) -> list[pa.Array]:
+    columns = ([row[place] if place < len(row) else "" for row in rows] for place in wanted)
+    return [pa.array(column, pa.binary()) for column in columns]
 
 
 class _Text(Sheet):
@@ -107,6 +109,7 @@ class _Text(Sheet):
         with io.TextIOWrapper(self._open(), "utf-8-sig", "backslashreplace") as text:
             lines = text.readlines(4 << 20)[: 50 * TOP_ROWS]
             lines += islice(text, max(0, 20 - len(lines)))
+            self._length = len(lines) if len(lines) < 20 else np.inf
         if any("\0" in line for line in lines[:TOP_ROWS]):
             raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, Parquet or xlsx.")
         self.separator = _sniff([line for line in lines if line.strip()][:TOP_ROWS])
@@ -124,6 +127,8 @@ class _Text(Sheet):
         return next(rows, [])
 
     def batches(self, start: int, width: int, wanted: Sequence[int]) -> Iterator[Batch]:
+        if start > self._length:  # Arrow refuses to skip all there is
+            return
         uneven: list[tuple[int, str]] = []
 
         def set_aside(row: pyarrow.csv.InvalidRow) -> str:
@@ -131,7 +136,6 @@ class _Text(Sheet):
             return "skip"
 
         names = [str(place) for place in range(width)]
-        unused = sorted(set(range(width)) - set(wanted))
         with self._open() as stream:
             reader = pyarrow.csv.open_csv(
                 stream,
@@ -150,55 +154,72 @@ class _Text(Sheet):
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
             )
-            for batch in reader:
-                lines = np.arange(start, start + len(batch) + len(uneven))
+            breaks = 0  # inside values, so far. Arrow numbers rows, and people look for lines
+            for batch in chain(reader, [pa.RecordBatch.from_pylist([], reader.schema)]):
+                columns, rows = batch.columns, np.arange(start, start + len(batch))
                 if uneven:
-                    lines = lines[~np.isin(lines, [line for line, _ in uneven])][: len(batch)]
-                for place in unused:
-                    self._refuse_swallowed_rows(batch.column(place), lines, width)
-                yield Batch(lines, [batch.column(place) for place in wanted])
-                start = int(lines.max(initial=start - 1)) + 1
-                if passed := [row for row in uneven if row[0] < start]:
-                    del uneven[: len(passed)]
-                    yield self._evened(passed, width, wanted)
-            yield self._evened(uneven, width, wanted)
+                    columns, rows = self._with_uneven(columns, uneven, start, breaks)
+                inside = self._line_breaks(columns, rows + breaks)
+                yield Batch(rows + breaks + inside[:-1], [columns[place] for place in wanted])
+                start, breaks = start + len(rows), breaks + int(inside[-1])
 
-    def _evened(self, uneven: list[tuple[int, str]], width: int, wanted: Sequence[int]) -> Batch:
-        """Rows that leave out empty cells at their end, or add some."""
-        rows = []
-        for line, text in uneven:
+    def _with_uneven(
+        self, columns: list[pa.Array], uneven: list[tuple[int, str]], start: int, breaks: int
+    ) -> tuple[list[pa.Array], np.ndarray]:
+        """Put back, in their places, the rows that leave out empty cells at their end or add some."""
+        width, end, rows, places = len(columns), start + len(columns[0]), [], []
+        for number, text in uneven:
+            if number > end:  # Arrow has read on into the next batch
+                break
             try:
                 rows.append(self._split(text, strict=True))
             except csv.Error:
-                raise self._unsplit(line, "a quote is not closed") from None
+                raise self._unsplit(number + breaks, "a quote is not closed") from None
             if any(cell.strip() for cell in rows[-1][width:]):
-                raise self._unsplit(line, f"{len(rows[-1])} cells in a table of {width} columns")
-        return _from_rows([line for line, _ in uneven], rows, wanted)
+                problem = f"{len(rows[-1])} cells in a table of {width} columns"
+                raise self._unsplit(number + breaks, problem)
+            places.append(number - end + len(columns[0]))
+            end += 1
+        del uneven[: len(rows)]
+        even = np.arange(len(columns[0]))
+        order = np.insert(even, places, len(even) + np.arange(len(rows)))
+        pairs = zip(columns, _columns(rows, range(width)), strict=True)
+        return [pa.concat_arrays(pair).take(order) for pair in pairs], np.arange(start, end)
 
-    def _refuse_swallowed_rows(self, column: pa.Array, lines: np.ndarray, width: int) -> None:
-        """An unclosed quote in a column that nothing parses would hide the rows after it."""
-        if b"\n" not in column.buffers()[2].to_pybytes():
-            return
-        for row in pc.indices_nonzero(pc.match_substring(column, "\n")).to_pylist():
-            if column[row].as_py().partition(b"\n")[2].count(self.separator.encode()) >= width - 1:
-                raise self._unsplit(lines[row], "a quote is not closed")
+    def _line_breaks(self, columns: list[pa.Array], lines: np.ndarray) -> np.ndarray:
+        """How many there are inside values before each row, and lastly in all."""
+        breaks, separators = np.zeros((2, len(lines) + 1), int)
+        for column in columns:
+            if np.frombuffer(column.buffers()[2], np.uint8).min(initial=255) <= ord("\n"):
+                breaks[1:] += (own := pc.count_substring(column, "\n").to_numpy())
+                # A comma in prose has a space and a word after it.
+                prose = pc.count_substring(column, self.separator + " ").to_numpy()
+                marks = pc.count_substring(column, self.separator).to_numpy() - prose
+                separators[1:] += (own > 0) * marks
+        # An unclosed quote would hide the rows after it in one value.
+        if (swallowed := separators[1:] >= max(len(columns) - 1, 1)).any():
+            row = swallowed.argmax()
+            raise self._unsplit(lines[row] + breaks[: row + 1].sum(), "a quote is not closed")
+        return breaks.cumsum()
 
     def _unsplit(self, line: int, problem: str) -> InputError:
         return InputError(
-            f"{self.source}, line {line}: {problem}. Close every quote, "
+            f"{self.at(line)}: {problem}. Close every quote, "
             f"and put quotes round a value that contains {self.separator!r}."
         )
 
 
 def _sniff(lines: list[str]) -> str:
-    """The separator that most of the last lines show. The first ones may be a title."""
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(SEPARATORS)
-    votes: Counter[str] = Counter()
-    for line in lines[:-26:-1]:
-        with suppress(csv.Error):
-            votes[sniffer.sniff(line[:500], SEPARATORS).delimiter] += 1
-    return max(votes, key=votes.__getitem__, default=",")
+    """The separator that leaves most numbers and dates whole. The first lines may be a title."""
+    last = [re.sub(r'"[^"]*"', "0", line[:500]) for line in lines[-25:]]
+
+    def score(mark: str) -> float:
+        rows = [line.split(mark) for line in last if mark in line]
+        if mark == " ":  # titles and padding have spaces too
+            return sum(len(row) for row in rows if not re.search("[\t;|,]", "".join(row))) / 8
+        return sum(1 + sum(bool(re.fullmatch(r"[-+\d\s.,:/]+", c)) for c in row) for row in rows)
+
+    return best if score(best := max(SEPARATORS, key=score)) else ","
 
 
 class _Parquet(Sheet):
@@ -207,14 +228,13 @@ class _Parquet(Sheet):
         rows = [self._file.schema_arrow.names]
         for batch in islice(self._file.iter_batches(TOP_ROWS), 1):
             columns = [
-                [""] * len(batch) if pa.types.is_nested(cells.type) else as_text(cells).to_pylist()
+                [""] * len(batch)
+                if pa.types.is_nested(cells.type)
+                else cells.cast(pa.string()).fill_null("").to_pylist()
                 for cells in batch.columns
             ]
             rows += map(list, zip(*columns, strict=True))
-        super().__init__(str(path), iter(rows))
-
-    def first_line(self) -> int:
-        return 0  # the names aren't a row
+        super().__init__(str(path), iter(rows), first=0)  # the names aren't a row
 
     def batches(self, start: int, width: int, wanted: Sequence[int]) -> Iterator[Batch]:
         names, line = [self.top[0][place] for place in wanted], 1
@@ -234,7 +254,7 @@ class _Worksheet(Sheet):
         size = BATCH_CELLS // width + 1
         for first in range(start, len(self._rows) + 1, size):
             rows = [[*map(_cell_text, row)] for row in self._rows[first - 1 : first - 1 + size]]
-            yield _from_rows(range(first, first + len(rows)), rows, wanted)
+            yield Batch(first + np.arange(len(rows)), _columns(rows, wanted))
 
 
 def _cell_text(cell: object) -> str:

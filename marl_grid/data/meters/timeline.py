@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from marl_grid.core.errors import InputError
+from marl_grid.data.meters.files import MeterFile
+from marl_grid.data.meters.zones import offset_at, offsets_of
 from marl_grid.data.options import INTERVALS, ReadOptions
-from marl_grid.data.scan import Scan
-from marl_grid.data.stamps import DAY
-from marl_grid.data.zones import offset_at, offsets_of
+from marl_grid.data.table.stamps import DAY
 
 UNDATED, OFF_GRID = -1, -2
 SAMPLE = 300_000  # stamps that the interval is judged from
@@ -29,27 +29,27 @@ class Timeline:
     notes: list[str]
 
 
-def build_timeline(scans: Sequence[Scan], options: ReadOptions, source: str) -> Timeline:
-    zoned = [not np.isnan(scan.offset).all() or bool(options.file_timezone) for scan in scans]
+def build_timeline(files: Sequence[MeterFile], options: ReadOptions, source: str) -> Timeline:
+    zoned = [not np.isnan(file.offset).all() or bool(options.file_timezone) for file in files]
     if any(zoned) and not all(zoned) and not options.timezone:
         raise InputError(
-            f"{scans[zoned.index(True)].sheet.source} has UTC offsets, but "
-            f"{scans[zoned.index(False)].sheet.source} has none. Set timezone= to the homes' zone."
+            f"{files[zoned.index(True)].sheet.source} has UTC offsets, but "
+            f"{files[zoned.index(False)].sheet.source} has none. Set timezone= to the homes' zone."
         )
-    seconds = 60 * (options.interval or _find_interval(scans, source))
+    seconds = 60 * (options.interval or _find_interval(files, source))
     notes: list[str] = []
-    for scan, absolute in zip(scans, zoned, strict=True):
-        if np.isnan(scan.offset).all() and (zone := options.file_timezone or options.timezone):
-            _add_offsets(scan, zone, seconds)
+    for file, absolute in zip(files, zoned, strict=True):
+        if np.isnan(file.offset).all() and (zone := options.file_timezone or options.timezone):
+            _add_offsets(file, zone, seconds)
         if absolute and options.timezone:
-            instant = scan.wall - scan.offset
-            scan.offset = _offsets(instant, options.timezone)
-            scan.wall = instant + scan.offset
-        elif absolute and not np.nansum(np.abs(scan.offset)) and not scan.layout.coded:
+            instant = file.wall - file.offset
+            file.offset = _offsets(instant, options.timezone)
+            file.wall = instant + file.offset
+        elif absolute and not np.nansum(np.abs(file.offset)) and not file.layout.coded:
             notes.append("days in UTC")
     if not options.timezone:
-        _refuse_two_zones(scans, source)
-    placed = [_starts(scan, seconds, options.timezone, notes) for scan in scans]
+        _refuse_two_zones(files, source)
+    placed = [_starts(file, seconds, options.timezone, notes) for file in files]
     wall, offset = (np.concatenate([pair[side].ravel() for pair in placed]) for side in (0, 1))
     good = wall % seconds == 0
     start = wall[good].astype(np.int64)
@@ -60,33 +60,33 @@ def build_timeline(scans: Sequence[Scan], options: ReadOptions, source: str) -> 
     page[good], slot[good] = pages, start % DAY // seconds
     ticks = np.zeros((len(keys), DAY // seconds), np.int32)
     ticks[pages, slot[good]] = instant // seconds
-    cuts = np.cumsum([scan.wall.size for scan in scans])[:-1]
+    cuts = np.cumsum([file.wall.size for file in files])[:-1]
 
     def by_file(joined: np.ndarray) -> list[np.ndarray]:
-        parts = zip(np.split(joined, cuts), scans, strict=True)
-        return [part.reshape(scan.wall.shape) for part, scan in parts]
+        parts = zip(np.split(joined, cuts), files, strict=True)
+        return [part.reshape(file.wall.shape) for part, file in parts]
 
     return Timeline(seconds, keys // 2, ticks, by_file(page.astype(np.int32)), by_file(slot), notes)
 
 
-def _find_interval(scans: Sequence[Scan], source: str) -> int:
+def _find_interval(files: Sequence[MeterFile], source: str) -> int:
     """The usual step in minutes from one of a meter's stamps to its next."""
-    if all(scan.layout.coded for scan in scans):
+    if all(file.layout.coded for file in files):
         return 30
-    every = sum(block.values.size for scan in scans for block in scan.blocks) // SAMPLE + 1
-    count = 1 + max(int(b.codes["meter"].max(initial=0)) for scan in scans for b in scan.blocks)
+    every = sum(block.values.size for file in files for block in file.blocks) // SAMPLE + 1
+    count = 1 + max(int(b.codes["meter"].max(initial=0)) for file in files for b in file.blocks)
     sampled = np.arange(count) % every == 0
     meters, times = [], []
-    for scan in scans:
-        instants = scan.wall - np.nan_to_num(scan.offset)
-        for block in scan.blocks:
+    for file in files:
+        instants = file.wall - np.nan_to_num(file.offset)
+        for block in file.blocks:
             meter, stamp = block.codes["meter"], block.codes["stamp"][:, 0]
-            if scan.layout.across == "meters":
+            if file.layout.across == "meters":
                 meter = meter[:, :1]  # they all have the same stamps
             meter = np.broadcast_to(meter[:, 0], stamp.shape)
             rows = (
                 sampled.take(meter)
-                | (scan.layout.across == "meters")
+                | (file.layout.across == "meters")
                 | (np.arange(len(stamp)) < 50)
             )
             times.append(instants[stamp[rows]].ravel())
@@ -96,7 +96,7 @@ def _find_interval(scans: Sequence[Scan], source: str) -> int:
     steps = np.diff(time[order])[np.diff(meter[order]) == 0]
     minutes, counts = np.unique(np.round(steps[steps > 0] / 60), return_counts=True)
     if not len(minutes):
-        if all((np.nan_to_num(scan.wall) % DAY == 0).all() for scan in scans):
+        if all((np.nan_to_num(file.wall) % DAY == 0).all() for file in files):
             return DAY // 60
         raise InputError(
             f"{source}: no meter has two stamps, so the interval is unknown. Set interval=MINUTES, "
@@ -120,20 +120,20 @@ def _offsets(instant: np.ndarray, zone: str) -> np.ndarray:
     return offset_at(np.nan_to_num(instant).ravel(), zone).reshape(instant.shape).astype(np.float64)
 
 
-def _add_offsets(scan: Scan, zone: str, seconds: int) -> None:
+def _add_offsets(file: MeterFile, zone: str, seconds: int) -> None:
     """Give stamps their zone's offsets. A second row in a repeated hour is its second pass."""
-    wall = np.nan_to_num(scan.wall).ravel()
+    wall = np.nan_to_num(file.wall).ravel()
     first, second = offsets_of(wall, zone)
-    scan.offset = first.reshape(scan.wall.shape).astype(np.float64)
+    file.offset = first.reshape(file.wall.shape).astype(np.float64)
     repeated = first != second
-    if scan.ends:  # some exports end the hour's last interval by the clock that it began on
+    if file.ends:  # some exports end the hour's last interval by the clock that it began on
         earlier, later = offsets_of(wall - seconds, zone)
         closing = (earlier != later) & ~repeated
         repeated, first = repeated | closing, np.where(closing, earlier, first)
-    if scan.wall.shape[1] > 1 or seconds > HOUR or not repeated.any():
+    if file.wall.shape[1] > 1 or seconds > HOUR or not repeated.any():
         return
     found = []
-    for number, block in enumerate(scan.blocks):
+    for number, block in enumerate(file.blocks):
         stamp = block.codes["stamp"][:, 0]
         rows = np.flatnonzero(repeated[stamp])
         meter = np.broadcast_to(block.codes["meter"][:, 0], stamp.shape)[rows]
@@ -148,18 +148,18 @@ def _add_offsets(scan: Scan, zone: str, seconds: int) -> None:
     twice = np.unique(again["stamp"])
     for number, part in again.groupby("block"):
         codes = len(wall) + np.searchsorted(twice, part["stamp"])
-        scan.blocks[number].codes["stamp"][part["row"], 0] = codes
-    scan.offset[twice, 0] = first[twice]
-    scan.wall = np.vstack([scan.wall, scan.wall[twice]])
-    scan.offset = np.vstack([scan.offset, second[twice, None]])
+        file.blocks[number].codes["stamp"][part["row"], 0] = codes
+    file.offset[twice, 0] = first[twice]
+    file.wall = np.vstack([file.wall, file.wall[twice]])
+    file.offset = np.vstack([file.offset, second[twice, None]])
 
 
-def _refuse_two_zones(scans: Sequence[Scan], source: str) -> None:
+def _refuse_two_zones(files: Sequence[MeterFile], source: str) -> None:
     """One instant written with two offsets would count twice."""
-    written = [scan for scan in scans if not scan.layout.coded and not np.isnan(scan.offset).all()]
+    written = [file for file in files if not file.layout.coded and not np.isnan(file.offset).all()]
     if written:
-        wall = np.concatenate([scan.wall.ravel() for scan in written])
-        offset = np.concatenate([scan.offset.ravel() for scan in written])
+        wall = np.concatenate([file.wall.ravel() for file in written])
+        offset = np.concatenate([file.offset.ravel() for file in written])
         if (pd.Series(offset).groupby(wall - offset).nunique() > 1).any():
             raise InputError(
                 f"{source}: the same moment is written with two UTC offsets. "
@@ -168,22 +168,22 @@ def _refuse_two_zones(scans: Sequence[Scan], source: str) -> None:
 
 
 def _starts(
-    scan: Scan, seconds: int, zone: str | None, notes: list[str]
+    file: MeterFile, seconds: int, zone: str | None, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The wall-clock start of each stamp's interval, and the offset then."""
-    wall, offset = scan.wall, np.nan_to_num(scan.offset)
+    wall, offset = file.wall, np.nan_to_num(file.offset)
     phases, counts = np.unique(wall[~np.isnan(wall)] % seconds, return_counts=True)
-    if not len(phases) or scan.layout.coded:
+    if not len(phases) or file.layout.coded:
         return wall, offset
     phase = phases[counts.argmax()]
     if seconds == DAY and counts.max() < 0.75 * counts.sum():  # read at any hour of the day
-        return (wall - scan.ends) // DAY * DAY, offset
+        return (wall - file.ends) // DAY * DAY, offset
     if phase >= seconds - 60:  # 00:29 and 23:59:59 name an interval's last moment
         return wall - phase, offset
     if phase and counts.max() >= 0.75 * counts.sum():
         wall = wall - phase
         notes.append(f"stamps moved back {phase / 60:g} min to line up with midnight")
-    if not scan.ends:
+    if not file.ends:
         return wall, offset
     notes.append("stamps mark the interval's end")
     if seconds > HOUR or not offset.any():

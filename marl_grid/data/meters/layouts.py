@@ -2,16 +2,24 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.cells import name_key
-from marl_grid.data.header import DATED, Header, find_header, kind_of
 from marl_grid.data.options import DateOrder, ReadOptions, unit_named
-from marl_grid.data.sheets import Sheet
-from marl_grid.data.stamps import DAY, time_of_day
+from marl_grid.data.table.header import (
+    DATED,
+    Header,
+    NoTable,
+    header_by_times,
+    kind_of,
+    name_key,
+    named_column,
+)
+from marl_grid.data.table.sheets import Sheet, open_sheets
+from marl_grid.data.table.stamps import DAY, time_of_day
 
 
 def _words(text: str) -> list[str]:
@@ -74,11 +82,31 @@ class Layout:
     usual_dates: DateOrder | None = None
     passed_over: int = 0  # columns of numbers that stand among the meters, such as a total
 
+    @property
+    def value_names(self) -> list[str]:
+        return [self.header.names[place] for place in self.values]
 
-def find_layout(sheet: Sheet, options: ReadOptions) -> Layout:
+
+def find_layout(path: Path, options: ReadOptions) -> Layout:
+    """That of the file's one table of readings. A workbook may have notes on other sheets."""
+    found, failures = [], []
+    for sheet in open_sheets(path, options.sheet):
+        try:
+            found.append(_layout(sheet, options))
+        except NoTable as failure:
+            failures.append(failure)
+    if len(found) > 1:
+        names = (layout.header.sheet.source.removeprefix(f"{path}, ") for layout in found[:2])
+        raise InputError(f"{path} has readings in {' and '.join(names)}. Set sheet=NAME.")
+    if not found:
+        raise InputError(str(failures[0]))
+    return found[0]
+
+
+def _layout(sheet: Sheet, options: ReadOptions) -> Layout:
     named = [name_key(name) for name in (options.time, options.date) if name]
-    header = find_header(sheet, {*_TIME_NAMES, *named})
-    layout = Layout(header, meter=header.find("meter", options.meter))
+    header = header_by_times(sheet, {*_TIME_NAMES, *named})
+    layout = Layout(header, meter=_chosen(header, options, "meter"))
     kinds = [kind_of(name) for name in header.names]
     dates = [place for place, kind in enumerate(kinds) if kind in DATED]
     clocks = [place for place, kind in enumerate(kinds) if kind == "clock"]
@@ -103,9 +131,8 @@ def find_layout(sheet: Sheet, options: ReadOptions) -> Layout:
     return layout
 
 
-def named_column(names: list[str], known: list[str]) -> int | None:
-    keys = {name_key(name): place for place, name in enumerate(names)}
-    return next((keys[key] for key in known if key in keys), None)
+def _chosen(header: Header, options: ReadOptions, option: str) -> int | None:
+    return None if (name := getattr(options, option)) is None else header.find(option, name)
 
 
 def _has(header: Header, place: int, words: set[str]) -> bool:
@@ -122,7 +149,7 @@ def _find_times(layout: Layout, options: ReadOptions) -> None:
         places = [p for p in places if name_key(header.names[p]) in _TIME_NAMES] or places
         return header.only(option, f"{option}s", places)
 
-    time, date = header.find("time", options.time), header.find("date", options.date)
+    time, date = _chosen(header, options, "time"), _chosen(header, options, "date")
     if time is None and date is None:
         time = choose("time", "stamp")
     if time is not None and date is None and header.kinds[time] in DATED:
@@ -133,7 +160,7 @@ def _find_times(layout: Layout, options: ReadOptions) -> None:
         if layout.clock is None:
             layout.clock = named_column(header.names, _HOUR_NAMES)
     if layout.stamp is None:
-        raise InputError(f"{header.source} has no column of dates. Set date=NAME.")
+        raise InputError(f"{header.sheet.source} has no column of dates. Set date=NAME.")
     layout.ends = _has(header, layout.stamp if layout.clock is None else layout.clock, _ENDS)
 
 
@@ -184,7 +211,7 @@ def _numbered_slots(layout: Layout) -> bool:
 def _find_values(layout: Layout, options: ReadOptions) -> None:
     """One column of values, or one for each meter."""
     header = layout.header
-    value = header.find("value", options.value)
+    value = _chosen(header, options, "value")
     taken = (layout.meter, layout.stamp, layout.clock, value)
     free = [place for place, name in enumerate(header.names) if name and place not in taken]
     free = [p for p in free if name_key(header.names[p]) not in _TIME_NAMES + _HOUR_NAMES]
@@ -215,8 +242,8 @@ def _find_values(layout: Layout, options: ReadOptions) -> None:
     if value is not None and not layout.values:
         layout.values = [value]
     if not layout.values:
-        raise InputError(f"{header.source} has no column of readings. Set value=NAME.")
-    layout.ends |= name_key(header.names[layout.values[0]]).startswith("kwhhh")  # London's
+        raise InputError(f"{header.sheet.source} has no column of readings. Set value=NAME.")
+    layout.ends |= name_key(layout.value_names[0]).startswith("kwhhh")  # London's
 
 
 def _is_measure(name: str) -> bool:
@@ -231,14 +258,13 @@ def _refuse_hidden_ids(header: Header, places: list[int]) -> None:
     fixed = [len(set(cells)) == 1 and re.fullmatch(r"\d*[1-9]\d*", cells[0]) for cells in columns]
     if header.line is None or (len(places) < 4 and sum(map(bool, fixed)) == 1):
         raise InputError(
-            f"{header.source}: columns '{header.names[places[0]]}' and '{header.names[places[1]]}' "
+            f"{header.sheet.source}: columns '{header.names[places[0]]}' and '{header.names[places[1]]}' "
             "could be two meters, or ids and readings. Set layout=wide, or meter=NAME value=NAME."
         )
 
 
 def _unit_in_names(layout: Layout) -> str | None:
-    header = layout.header
-    names = [header.names[place] for place in layout.values]
+    header, names = layout.header, layout.value_names
     found = {
         unit_named("".join(part[:1] for part in match.groups("")))
         for name in names
@@ -248,9 +274,11 @@ def _unit_in_names(layout: Layout) -> str | None:
     }
     if len(found) > 1:
         units = " and ".join(sorted(map(str, found)))
-        raise InputError(f"{header.source}: the columns name {units}. Set value=NAME or unit=.")
+        raise InputError(
+            f"{header.sheet.source}: the columns name {units}. Set value=NAME or unit=."
+        )
     if not found and layout.units is None and _has(header, layout.values[0], {"power"}):
         raise InputError(
-            f"{header.source}: column '{names[0]}' names no unit. Set unit=kW, unit=W or unit=kWh."
+            f"{header.sheet.source}: column '{names[0]}' names no unit. Set unit=kW, unit=W or unit=kWh."
         )
     return found.pop() if found else None

@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from marl_grid.data.cells import Cells
-from marl_grid.data.stamps import DAY
+from marl_grid.data.table.cells import Cells
+from marl_grid.data.table.stamps import DAY
 
 _IRISH_DAY_ZERO = np.datetime64("2008-12-31", "s").astype(np.int64)
 _HALF_HOUR = 1800
@@ -29,7 +29,7 @@ def offsets_of(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
 
 def irish_slots(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Wall-clock times and offsets for the Irish trial's codes: a day, then a half-hour from 1."""
-    coded = pc.match_substring_regex(cells.texts, r"^\d{3,5}$").to_numpy(zero_copy_only=False)
+    coded = cells.match(r"^\d{3,5}$")
     cells.refuse(cells.present & ~coded, "is not a day and slot, such as 19503.")
     day, slot = np.divmod(pc.if_else(coded, cells.texts, "0").cast(pa.int64()).to_numpy(), 100)
     midnight = _IRISH_DAY_ZERO + day * DAY

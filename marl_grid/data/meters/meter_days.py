@@ -8,36 +8,18 @@ import numpy as np
 import pandas as pd
 
 from marl_grid.core.errors import InputError
+from marl_grid.data.meters.files import MeterFile
+from marl_grid.data.meters.timeline import OFF_GRID, UNDATED, Timeline
 from marl_grid.data.options import ReadOptions
-from marl_grid.data.scan import MAX_CELLS, Block, Scan
-from marl_grid.data.stamps import DAY
-from marl_grid.data.timeline import OFF_GRID, UNDATED, Timeline
+from marl_grid.data.table.columns import MAX_VALUES, Block
+from marl_grid.data.table.stamps import DAY
 
 
 @dataclass
-class Grid:
+class MeterDays:
     meter: np.ndarray  # by row; rows are sorted by meter and page
     page: np.ndarray
     values: np.ndarray  # float64 (rows, slots), NaN where missing
-
-
-def fill_grid(
-    scans: Sequence[Scan],
-    timeline: Timeline,
-    ids: np.ndarray,
-    options: ReadOptions,
-    left_out: Counter[str],
-) -> Grid:
-    """Adds what it drops to `left_out`, and empties the scans to free their memory."""
-    filler = _Filler(scans, timeline, ids, options, left_out)
-    keys = filler.find_rows()
-    values = filler.fill(len(keys))
-    for scan in scans:
-        scan.blocks.clear()
-    if filler.channels > 1:
-        keys, values = _add_channels(keys, values, left_out)
-    meter, page = np.divmod(keys, len(timeline.day))
-    return Grid(meter.astype(np.int32, copy=False), page.astype(np.int32, copy=False), values)
 
 
 def _pick(cells: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -58,28 +40,41 @@ def _add_channels(
     return keys[general] // 2, values[general]
 
 
-class _Filler:
+class Placer:
     def __init__(
         self,
-        scans: Sequence[Scan],
+        files: Sequence[MeterFile],
         timeline: Timeline,
         ids: np.ndarray,
         options: ReadOptions,
         left_out: Counter[str],
     ) -> None:
-        self.scans, self.timeline, self.ids = scans, timeline, ids
+        self.files, self.timeline, self.ids = files, timeline, ids
         self.options, self.left_out = options, left_out
         self.slots = DAY // timeline.seconds
-        self.channels = 2 if any(scan.layout.channel is not None for scan in scans) else 1
+        self.channels = 2 if any(file.layout.channel is not None for file in files) else 1
         self.keys = np.empty(0, np.int64)
         self.row_of: np.ndarray | None = None
 
-    def _blocks(self) -> Iterator[tuple[Scan, Block, np.ndarray, np.ndarray, np.ndarray]]:
+    def lay_out(self) -> MeterDays:
+        """Adds what it drops to `left_out`, and empties the files to free their memory."""
+        keys = self._find_rows()
+        values = self._fill(len(keys))
+        for file in self.files:
+            file.blocks.clear()
+        if self.channels > 1:
+            keys, values = _add_channels(keys, values, self.left_out)
+        meter, page = np.divmod(keys, len(self.timeline.day))
+        return MeterDays(
+            meter.astype(np.int32, copy=False), page.astype(np.int32, copy=False), values
+        )
+
+    def _blocks(self) -> Iterator[tuple[MeterFile, Block, np.ndarray, np.ndarray, np.ndarray]]:
         """Each block with its cells' pages, slots and row keys."""
-        for scan, pages, slots in zip(
-            self.scans, self.timeline.page, self.timeline.slot, strict=True
+        for file, pages, slots in zip(
+            self.files, self.timeline.page, self.timeline.slot, strict=True
         ):
-            for block in scan.blocks:
+            for block in file.blocks:
                 stamp = block.codes["stamp"][:, 0]
                 page = pages.take(stamp, axis=0)
                 key = block.codes["meter"] * np.intp(len(self.timeline.day)) + page
@@ -88,16 +83,16 @@ class _Filler:
                 page, slot, key, _ = np.broadcast_arrays(
                     page, slots.take(stamp, axis=0), key, block.values
                 )
-                yield scan, block, page, slot, key
+                yield file, block, page, slot, key
 
-    def find_rows(self) -> np.ndarray:
+    def _find_rows(self) -> np.ndarray:
         """The sorted keys of the rows that have a value. Counts the values that have no place."""
         span = len(self.ids) * len(self.timeline.day) * self.channels
-        size = sum(block.values.size for scan in self.scans for block in scan.blocks)
+        size = sum(block.values.size for file in self.files for block in file.blocks)
         # A table of all meters and days is quicker than a search, but only if it is fairly full.
         used = np.zeros(span, bool) if span <= 2 * size else None
         found, strays = [self.keys], []
-        for scan, block, page, _, key in self._blocks():
+        for file, block, page, _, key in self._blocks():
             given = ~np.isnan(block.values)
             self.left_out["blanks"] += given.size - int(np.count_nonzero(given))
             if page.min(initial=0) < 0 or self.ids[0] == "":
@@ -105,7 +100,7 @@ class _Filler:
                 self.left_out["blanks"] -= int(np.count_nonzero(~given & empty_row))
                 self.left_out["undated"] += int(np.count_nonzero(given & (page == UNDATED)))
                 if (stray := given & (page == OFF_GRID)).any():
-                    strays.append(self._strays(scan, block, stray))
+                    strays.append(self._strays(file, block, stray))
             # A day of controlled load that is all blank is still missing, not absent.
             key = _pick(key, (page >= 0) & (given | (self.channels > 1)))
             if used is None:
@@ -120,51 +115,53 @@ class _Filler:
             self.keys = np.flatnonzero(used).astype(np.int32)
             self.row_of = np.cumsum(used, dtype=np.int32)
             self.row_of -= 1
-        if len(self.keys) * self.slots > MAX_CELLS:
+        if len(self.keys) * self.slots > MAX_VALUES:
             raise InputError(
-                f"{self.scans[0].sheet.source}: {len(self.keys):,} meter-days of {self.slots} "
-                f"intervals are over the limit of {MAX_CELLS:,} values. Read fewer meters or days."
+                f"{self.files[0].sheet.source}: {len(self.keys):,} meter-days of {self.slots} "
+                f"intervals are over the limit of {MAX_VALUES:,} values. Read fewer meters or days."
             )
         return self.keys
 
-    def _strays(self, scan: Scan, block: Block, stray: np.ndarray) -> pd.DataFrame:
-        day = scan.wall[block.codes["stamp"][:, 0]] // DAY
+    def _strays(self, file: MeterFile, block: Block, stray: np.ndarray) -> pd.DataFrame:
+        day = file.wall[block.codes["stamp"][:, 0]] // DAY
         meter, day, _ = np.broadcast_arrays(block.codes["meter"], day, stray)
         line = np.asarray(block.lines)[np.nonzero(stray)[0]]
-        file = next(number for number, other in enumerate(self.scans) if other is scan)
-        return pd.DataFrame({"meter": meter[stray], "day": day[stray], "line": line, "file": file})
+        number = self.files.index(file)
+        return pd.DataFrame(
+            {"meter": meter[stray], "day": day[stray], "line": line, "file": number}
+        )
 
     def _judge_strays(self, strays: pd.DataFrame, size: int) -> None:
         """A few stamps off the grid are left out. Many mean that the interval is wrong for some."""
         self.left_out["off_grid"] += len(strays)
         a_day = strays.groupby(["meter", "day"])["line"].transform("size")
         crowded = a_day.max() >= max(3, self.slots / 2) or len(strays) > max(3, size / 10)
-        line, file = strays.loc[a_day.idxmax(), ["line", "file"]].astype(int)
-        scan, minutes = self.scans[file], self.timeline.seconds // 60
-        where = f"{scan.sheet.source}, {scan.sheet.row_word} {line}"
+        line, number = strays.loc[a_day.idxmax(), ["line", "file"]].astype(int)
+        file, minutes = self.files[number], self.timeline.seconds // 60
+        where = file.sheet.at(line)
         problem = f"this stamp and {len(strays) - 1:,} more are off the {minutes}-minute grid"
         if self.options.interval and len(strays) > max(3, 0.4 * size):
             raise InputError(
                 f"{where}: {problem}. interval= says how long the readings in the file are, "
                 "and sums nothing. Correct it or leave it out."
             )
-        if crowded and not self.options.interval and not scan.layout.coded:
+        if crowded and not self.options.interval and not file.layout.coded:
             raise InputError(
                 f"{where}: {problem} of the others. Read each interval on its own, "
                 f"or set interval={minutes} to leave these readings out."
             )
 
-    def _cells(self) -> Iterator[tuple[Scan, Block, np.ndarray, np.ndarray]]:
+    def _cells(self) -> Iterator[tuple[MeterFile, Block, np.ndarray, np.ndarray]]:
         """Each block, which of its values have a cell, and the flat index of those cells."""
-        for scan, block, page, slot, key in self._blocks():
+        for file, block, page, slot, key in self._blocks():
             placed = (page >= 0) & ~np.isnan(block.values)
             if self.row_of is None:
                 row = np.searchsorted(self.keys, key)
             else:
                 row = self.row_of.take(key, mode="clip")
-            yield scan, block, placed, _pick(row * np.intp(self.slots) + slot, placed)
+            yield file, block, placed, _pick(row * np.intp(self.slots) + slot, placed)
 
-    def fill(self, rows: int) -> np.ndarray:
+    def _fill(self, rows: int) -> np.ndarray:
         cells = np.full(rows * self.slots, np.nan)
         repeats = 0
         for _, block, placed, cell in self._cells():
@@ -202,24 +199,24 @@ class _Filler:
 
     def _conflict(self, disputed: np.ndarray) -> InputError:
         first = int(disputed.argmax())
-        claims: dict[float, tuple[Scan, str]] = {}
-        for scan, block, placed, cell in self._cells():
+        claims: dict[float, tuple[MeterFile, str]] = {}
+        for file, block, placed, cell in self._cells():
             rows, values = np.nonzero(placed)[0][cell == first], block.values[placed][cell == first]
             for row, value in zip(rows[:100], values, strict=False):
-                claims.setdefault(value, (scan, scan.where(block, row)))
-        (one, (scan, here)), (two, (other, there)) = [*claims.items()][:2]
+                claims.setdefault(value, (file, file.sheet.at(block.lines[row])))
+        (one, (file, here)), (two, (other, there)) = [*claims.items()][:2]
         row, slot = divmod(first, self.slots)
         day = self.timeline.day[self.keys[row] // self.channels % len(self.timeline.day)]
         start = np.datetime64(int(day) * DAY + slot * self.timeline.seconds, "s")
         hint, count = "", int(disputed.sum())
         late = np.flatnonzero(disputed) % self.slots * self.timeline.seconds > 4 * 3600
-        if not late.any() and self.slots >= 24 and np.isnan(scan.offset).all():
+        if not late.any() and self.slots >= 24 and np.isnan(file.offset).all():
             hint = " If the clocks went back that night, set timezone= to the homes' zone instead."
-        elif scan.layout.meter is None and scan.layout.across != "meters":
-            option = "meter=NAME" if scan is other else "meter_per_file=true"
+        elif file.layout.meter is None and file.layout.across != "meters":
+            option = "meter=NAME" if file is other else "meter_per_file=true"
             hint = f" If these are different meters, set {option} instead."
         return InputError(
-            f"{here} and {there.removeprefix(f'{scan.sheet.source}, ')}: conflicting duplicates. "
+            f"{here} and {there.removeprefix(f'{file.sheet.source}, ')}: conflicting duplicates. "
             f"One meter has both {one:.10g} and {two:.10g} for the interval from "
             f"{str(start)[:-3].replace('T', ' ')} (intervals in conflict: {count:,}). Set "
             f"duplicates=first, duplicates=last, duplicates=mean or duplicates=drop.{hint}"

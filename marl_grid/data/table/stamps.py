@@ -3,13 +3,15 @@
 import re
 from contextlib import suppress
 from datetime import datetime
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from marl_grid.data.cells import Cells
 from marl_grid.data.options import DateOrder
+from marl_grid.data.table.cells import Cells, Spelling
 
 DAY = 86_400
 
@@ -24,25 +26,24 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 def parse_stamps(
-    cells: Cells,
-    dates: DateOrder | None,
-    option: str,
-    *,
-    usual: DateOrder | None = None,
-    need_time: bool = False,
+    cells: Cells, spelling: Spelling, *, usual: DateOrder | None = None, need_time: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Wall-clock times and their UTC offsets in seconds, NaN where the cell has none.
 
-    The cells share one date order. `option` sets it, and `usual` is taken if nothing shows it.
+    The cells share one date order, which is `usual` if nothing shows it. Unix times hide the local
+    time of day, so they are refused with `need_time`.
     """
+    present, dates, option = cells.present, spelling.dates, f"{spelling.prefix}dates"
+    if not need_time and cells.match(r"^(\d{10}(\d{3})?)?$").all():
+        digits = pc.if_else(present, pc.utf8_slice_codeunits(cells.texts, 0, 10), "nan")
+        return digits.cast(pa.float64()).to_numpy(), np.zeros(len(present))
     day_first, month_first, offset = _read(cells, need_time)
-    present = cells.present
     not_day, not_month = present & np.isnan(day_first), present & np.isnan(month_first)
     if dates:
         bad = not_day if dates == "day-first" else not_month
         cells.refuse(bad, f"is not {dates}, as {option} says.")
     elif not_day.any():
-        row, _ = cells.place(int(not_day.argmax()))
+        row = cells.first_row(not_day)
         cells.refuse(not_month, f"is day-first, but {row} is month-first. Use one of the two.")
         dates = "month-first"
     elif not not_month.any() and not (dates := usual):
@@ -55,9 +56,9 @@ def parse_stamps(
 
 
 def parse_clocks(cells: Cells) -> np.ndarray:
-    """Seconds from midnight, NaN where missing."""
-    clock_of = cache(time_of_day)
-    seconds = np.array([clock_of(text) for text in cells.texts.to_pylist()], np.float64)
+    """Seconds from midnight, NaN where missing. A bare number is an hour."""
+    texts = pc.replace_substring_regex(cells.texts, r"^(\d\d?)$", r"\1:00").to_pylist()
+    seconds = np.array([*map(time_of_day, texts)], np.float64)
     cells.refuse(cells.present & np.isnan(seconds), "is not a time of day, such as 18:30.")
     return seconds
 
@@ -81,7 +82,8 @@ def read_stamp(text: str, need_time: bool = False) -> tuple[float, float, float]
 
 def _read(cells: Cells, need_time: bool) -> np.ndarray:
     """Three rows, as `read_stamp` gives them."""
-    texts = cells.texts.to_numpy(zero_copy_only=False)
+    texts = pc.replace_substring_regex(cells.texts, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+    texts = texts.to_numpy(zero_copy_only=False)
     # The usual spelling is parsed in bulk. pandas would take "now" and "today" for stamps too.
     usual = pd.to_datetime(texts, format="%Y-%m-%d %H:%M:%S", errors="coerce", cache=False)
     wall = (usual.to_numpy("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")

@@ -7,18 +7,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.cells import Cells
-from marl_grid.data.options import DecimalMark
+from marl_grid.data.table.cells import Cells, Spelling
 
 _NAMES = {".": "point", ",": "comma"}
 
 
 class NumberReader:
-    """Reads a file's numbers in batches, all with one decimal mark. `option` sets the mark."""
+    """Reads a file's numbers in batches, all with one decimal mark."""
 
-    def __init__(self, decimal: DecimalMark | None, option: str, separator: str) -> None:
-        self._mark, self._option, self._separator = decimal, option, separator
-        self._problem = f"does not have the decimal mark '{decimal}' that {option} sets."
+    def __init__(self, spelling: Spelling, separator: str) -> None:
+        self._mark, self._separator = spelling.decimal, separator
+        self._option = f"{spelling.prefix}decimal"
+        self._problem = f"does not have the decimal mark '{self._mark}' that {self._option} sets."
         self._plain = True
         self._doubt: InputError | None = None
         self._as_comma: list[tuple[np.ndarray, np.ndarray]] = []
@@ -35,7 +35,7 @@ class NumberReader:
         cells.refuse(not_point & not_comma, "is not a finite number.")
         if not self._mark and (not_point | not_comma).any():
             self._mark, other = (",", ".") if not_point.any() else (".", ",")
-            row, _ = cells.place(int((not_point if not_point.any() else not_comma).argmax()))
+            row = cells.first_row(not_point if not_point.any() else not_comma)
             self._problem = (
                 f"has a decimal {_NAMES[other]}, but {row} has a decimal {_NAMES[self._mark]}. "
                 "Use one of the two."

@@ -1,0 +1,152 @@
+"""One meter file as arrays: its values, and codes for their meters and stamps."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from marl_grid.core.errors import InputError
+from marl_grid.data.meters.layouts import Layout
+from marl_grid.data.meters.lookups import parse_labels
+from marl_grid.data.meters.zones import irish_slots
+from marl_grid.data.options import UNITS, ReadOptions, unit_named
+from marl_grid.data.table.cells import Cells, Spelling, Vocabulary, distinct
+from marl_grid.data.table.columns import Table
+from marl_grid.data.table.stamps import DAY, parse_clocks, parse_stamps
+
+MAX_ID_LENGTH = 200
+_ROLES = ("meter", "stamp", "clock", "label", "channel", "units")
+_CHANNELS = ["gc", "cl", "gg"]  # general use, controlled load, generation
+
+
+class MeterFile:
+    """Its stamps are (row codes, 1), or (row codes, columns) if they vary along a row.
+
+    `wall` has their seconds, NaN where there is no stamp, and `offset` their seconds east of UTC,
+    NaN if the file gives none. Where each column is a meter, the meters' codes are (1, columns).
+    """
+
+    def __init__(
+        self, path: Path, layout: Layout, options: ReadOptions, values_before: int
+    ) -> None:
+        roles = {role: place for role in _ROLES if (place := getattr(layout, role)) is not None}
+        spelling = Spelling(options.dates, options.decimal)
+        table = Table(layout.header, spelling, roles, layout.values, values_before)
+        self.sheet, self.layout, self.blocks = table.sheet, layout, table.blocks
+        # A register is read at an instant, where an interval starts.
+        self.ends = layout.ends and not options.cumulative
+        cells = {role: self._without_notes(role, table.texts(role)) for role in roles}
+        self.ids = np.array(self._ids(cells, path, options), object)
+        self.wall, self.offset = self._stamps(cells, spelling)
+        if "clock" in cells:
+            self._add_clocks(cells["clock"], options)
+        for block in self.blocks:
+            block.codes.setdefault("meter", np.arange(len(self.ids), dtype=np.int32)[None])
+            block.codes.setdefault("stamp", np.zeros((len(block.lines), 1), np.int32))
+        self.unit = (_one_unit(cells["units"]) if "units" in cells else None) or layout.unit
+        self.labels = parse_labels(table) if {"label", "meter"} <= roles.keys() else {}
+        self.left_out = Counter[str]()
+        if "channel" in cells:
+            self._split_channels(cells["channel"])
+
+    def _without_notes(self, role: str, cells: Cells) -> Cells:
+        """A footnote under the table is no error, as long as it stands beside no value."""
+        if role != "meter":
+            cells = cells.without_placeholders()
+        if role in ("meter", "channel"):
+            empty = self._beside_values(role, ~cells.present)
+            cells.refuse(empty, "is empty, but the row has readings.")
+        if self.layout.across == "stamps":
+            return cells
+        wordy = cells.match(r"\pL \pL|^[#*]" if role == "meter" else r"^\D+$|\pL{4}.*\pL{4}|^[#*]")
+        notes = wordy & ~self._beside_values(role, wordy)
+        return replace(cells, texts=pc.if_else(notes, "", cells.texts))
+
+    def _beside_values(
+        self, role: str, asked: np.ndarray, stamps: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Which of the asked texts stand on a row that has a value, and one of these `stamps`."""
+        used = np.zeros_like(asked)
+        for block in self.blocks if asked.any() else []:
+            rows = np.flatnonzero(asked.take(block.codes[role]))
+            if stamps is not None:
+                rows = rows[stamps[block.codes["stamp"][rows, 0]]]
+            used[block.codes[role][rows[~np.isnan(block.values[rows]).all(axis=1)]]] = True
+        return used
+
+    def _ids(self, cells: dict[str, Cells], path: Path, options: ReadOptions) -> list[str]:
+        if meters := cells.get("meter"):
+            sums = meters.match("(?i)^(grand )?(totals?|sum)$")
+            if "stamp" in cells:
+                # Nothing is doubled by an undated footer, or by a total that is the only meter.
+                others = (meters.present & ~sums).any()
+                sums = self._beside_values("meter", sums & others, cells["stamp"].present)
+            meters.refuse(sums, "would count every meter twice. Remove its rows.")
+            ids = meters.texts.to_pylist()
+        elif self.layout.across == "meters":
+            ids = self.layout.value_names
+        else:
+            ids = [Path(path.name.removesuffix(".gz")).stem if options.meter_per_file else "meter"]
+        if max(map(len, ids), default=0) > MAX_ID_LENGTH:
+            raise InputError(
+                f"{self.sheet.source} has a meter id of over {MAX_ID_LENGTH} characters. "
+                "Close every quote, or set meter=NAME."
+            )
+        return ids
+
+    def _stamps(self, cells: dict[str, Cells], spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
+        layout = self.layout
+        if layout.across == "stamps":
+            names, line = layout.value_names, layout.header.line or 0
+            heads = Cells.of(self.sheet, pa.array(names), lambda index: (line, names[index]))
+            wall, offset = parse_stamps(heads, spelling)
+            return wall[None], offset[None]
+        if layout.coded:
+            wall, offset = irish_slots(cells["stamp"])
+        else:
+            wall, offset = parse_stamps(cells["stamp"], spelling, usual=layout.usual_dates)
+        if layout.clocks is None:
+            return wall[:, None], offset[:, None]
+        wall = wall[:, None] // DAY * DAY + layout.clocks
+        return wall, np.full_like(wall, np.nan)  # a midnight's offset may not last the day
+
+    def _add_clocks(self, cells: Cells, options: ReadOptions) -> None:
+        """Make a stamp of each pair of a date and a time of day that occurs."""
+        clocks, pairs = parse_clocks(cells), Vocabulary()
+        if not options.stamps and not options.cumulative:
+            self.ends |= DAY in clocks and 0 not in clocks
+        for block in self.blocks:
+            day = block.codes.get("stamp", np.zeros(1)).astype(np.int64)
+            pair = day * len(clocks) + block.codes.pop("clock")
+            block.codes["stamp"] = pairs.add(*distinct(pa.array(pair[:, 0])))[:, None]
+        day, clock = np.divmod(pairs.texts().cast(pa.int64()).to_numpy(), len(clocks))
+        self.wall = self.wall[day] // DAY * DAY + clocks[clock, None]
+        self.offset = np.full_like(self.wall, np.nan)
+
+    def _split_channels(self, cells: Cells) -> None:
+        """Keep Ausgrid's two kinds of consumption, and count the generation that is dropped."""
+        found = pc.index_in(pc.ascii_lower(cells.texts), pa.array(_CHANNELS))
+        found = found.fill_null(-1).to_numpy()
+        cells.refuse(cells.present & (found < 0), "is not GC, CL or GG.")
+        for block in self.blocks:
+            block.codes["channel"] = found[block.codes["channel"]]
+            channel = block.codes["channel"][:, 0]
+            self.left_out["generation"] += int((~np.isnan(block.values[channel == 2])).sum())
+            keep = np.isin(channel, (0, 1))
+            block.lines, block.values = np.asarray(block.lines)[keep], block.values[keep]
+            block.codes = {
+                role: codes[keep] if len(codes) == len(keep) else codes
+                for role, codes in block.codes.items()
+            }
+
+
+def _one_unit(cells: Cells) -> str | None:
+    units = np.array([unit_named(text) or "" for text in cells.texts.to_pylist()], str)
+    problem = f"is not a unit of electricity ({', '.join(UNITS)}). Remove its rows, or set unit=."
+    cells.refuse(cells.present & (units == ""), problem)
+    unit = next(filter(None, units.tolist()), None)
+    cells.refuse(cells.present & (units != unit), f"follows {unit}. Give each unit its own file.")
+    return unit

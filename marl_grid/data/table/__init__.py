@@ -1,0 +1,1 @@
+"""The one table reader: `sheets` splits a file, `header` finds the table, `columns` reads it."""
