@@ -94,19 +94,20 @@ class Readings:
             )
         parts = self.kwh.reshape(len(self.kwh), DAY_MINUTES // minutes, -1)
         kwh = parts.sum(axis=2, dtype=np.float64).astype(np.float32)
-        rows = ~np.isnan(kwh).all(axis=1)
-        if not rows.any():
+        if np.isnan(kwh).all():
             raise InputError(f"Every {minutes}-minute interval lacks a {now}-minute reading.")
-        kept, meter = np.unique(self.meter[rows], return_inverse=True)
-        return replace(
-            self,
-            ids=self.ids[kept],
-            meter=meter.astype(np.int32),
-            day=self.day[rows],
-            kwh=kwh[rows],
-            labels=None if self.labels is None else self.labels[kept],
-            tally=None,
-        )
+        return replace(self, kwh=kwh, tally=None).without_empty()
+
+    def without_empty(self) -> Readings:
+        """Only the days and meters that have a reading."""
+        meter, day, kwh = self.meter, self.day, self.kwh
+        if not (rows := ~np.isnan(kwh).all(axis=1)).all():
+            meter, day, kwh = meter[rows], day[rows], kwh[rows]
+        kept = np.zeros(len(self.ids), bool)
+        kept[meter] = True
+        meter = (np.cumsum(kept, dtype=np.int32) - 1)[meter]
+        labels = None if self.labels is None else self.labels[kept]
+        return replace(self, ids=self.ids[kept], meter=meter, day=day, kwh=kwh, labels=labels)
 
     def _count(self) -> Tally:
         row, slot = np.nonzero(~np.isnan(self.kwh))

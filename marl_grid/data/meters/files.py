@@ -1,6 +1,7 @@
-"""One meter file as arrays: its values, and codes for their meters and stamps."""
+"""Meter files as arrays: their values, and codes for the meters and stamps of those."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,17 +10,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.meters.layouts import Layout
+from marl_grid.data.meters.layouts import Layout, find_layout
 from marl_grid.data.meters.lookups import parse_labels
 from marl_grid.data.meters.zones import irish_slots
 from marl_grid.data.options import UNITS, ReadOptions, unit_named
 from marl_grid.data.table.cells import Cells, Spelling, Vocabulary, distinct
-from marl_grid.data.table.columns import Table
+from marl_grid.data.table.columns import Block, Table
 from marl_grid.data.table.stamps import DAY, parse_clocks, parse_stamps
 
 MAX_ID_LENGTH = 200
 _ROLES = ("meter", "stamp", "clock", "label", "channel", "units")
 _CHANNELS = ["gc", "cl", "gg"]  # general use, controlled load, generation
+
+
+class DataSet:
+    """The files that are read together, and the account of what is left out of them."""
+
+    def __init__(self, paths: list[Path], options: ReadOptions) -> None:
+        self.options, self.left_out = options, Counter[str]()
+        self.source = str(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
+        self.files, self.labels, self.size = list[MeterFile](), dict[str, int](), 0
+        layouts = [find_layout(path, options) for path in paths]  # before any long work
+        for path, layout in zip(paths, layouts, strict=True):
+            self.files.append(MeterFile(path, layout, self))
+            self.size += sum(block.values.size for block in self.files[-1].blocks)
+        if not self.size:
+            raise InputError(f"{self.source} has no readings.")
+        self.ids = np.unique(np.concatenate([file.ids for file in self.files]))
+        for file in self.files:  # from here on, the meters' codes index all ids
+            index = np.searchsorted(self.ids, file.ids).astype(np.int32)
+            for block in file.blocks if (index != np.arange(len(index))).any() else []:
+                block.codes["meter"] = index.take(block.codes["meter"])
+
+    def blocks(self) -> Iterator[tuple[MeterFile, Block]]:
+        return ((file, block) for file in self.files for block in file.blocks)
 
 
 class MeterFile:
@@ -29,17 +53,19 @@ class MeterFile:
     NaN if the file gives none. Where each column is a meter, the meters' codes are (1, columns).
     """
 
-    def __init__(
-        self, path: Path, layout: Layout, options: ReadOptions, values_before: int
-    ) -> None:
+    page: np.ndarray  # each stamp's place in the `Timeline`
+    slot: np.ndarray
+
+    def __init__(self, path: Path, layout: Layout, data: DataSet) -> None:
+        options = data.options
         roles = {role: place for role in _ROLES if (place := getattr(layout, role)) is not None}
         spelling = Spelling(options.dates, options.decimal)
-        table = Table(layout.header, spelling, roles, layout.values, values_before)
+        table = Table(layout.header, spelling, roles, layout.values, data.size)
         self.sheet, self.layout, self.blocks = table.sheet, layout, table.blocks
         # A register is read at an instant, where an interval starts.
         self.ends = layout.ends and not options.cumulative
         cells = {role: self._without_notes(role, table.texts(role)) for role in roles}
-        self.ids = np.array(self._ids(cells, path, options), object)
+        self.ids = np.array(self._ids(cells, path, options), str)
         self.wall, self.offset = self._stamps(cells, spelling)
         if "clock" in cells:
             self._add_clocks(cells["clock"], options)
@@ -47,10 +73,10 @@ class MeterFile:
             block.codes.setdefault("meter", np.arange(len(self.ids), dtype=np.int32)[None])
             block.codes.setdefault("stamp", np.zeros((len(block.lines), 1), np.int32))
         self.unit = (_one_unit(cells["units"]) if "units" in cells else None) or layout.unit
-        self.labels = parse_labels(table) if {"label", "meter"} <= roles.keys() else {}
-        self.left_out = Counter[str]()
+        if {"label", "meter"} <= roles.keys():
+            parse_labels(table, data.labels)
         if "channel" in cells:
-            self._split_channels(cells["channel"])
+            self._split_channels(cells["channel"], data.left_out)
 
     def _without_notes(self, role: str, cells: Cells) -> Cells:
         """A footnote under the table is no error, as long as it stands beside no value."""
@@ -126,7 +152,7 @@ class MeterFile:
         self.wall = self.wall[day] // DAY * DAY + clocks[clock, None]
         self.offset = np.full_like(self.wall, np.nan)
 
-    def _split_channels(self, cells: Cells) -> None:
+    def _split_channels(self, cells: Cells, left_out: Counter[str]) -> None:
         """Keep Ausgrid's two kinds of consumption, and count the generation that is dropped."""
         found = pc.index_in(pc.ascii_lower(cells.texts), pa.array(_CHANNELS))
         found = found.fill_null(-1).to_numpy()
@@ -134,13 +160,10 @@ class MeterFile:
         for block in self.blocks:
             block.codes["channel"] = found[block.codes["channel"]]
             channel = block.codes["channel"][:, 0]
-            self.left_out["generation"] += int((~np.isnan(block.values[channel == 2])).sum())
+            left_out["generation"] += int((~np.isnan(block.values[channel == 2])).sum())
             keep = np.isin(channel, (0, 1))
             block.lines, block.values = np.asarray(block.lines)[keep], block.values[keep]
-            block.codes = {
-                role: codes[keep] if len(codes) == len(keep) else codes
-                for role, codes in block.codes.items()
-            }
+            block.codes = {r: c[keep] if len(c) == len(keep) else c for r, c in block.codes.items()}
 
 
 def _one_unit(cells: Cells) -> str | None:

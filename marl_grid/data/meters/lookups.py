@@ -24,27 +24,27 @@ _FEEDER_NAMES = [
 
 def read_labels(path: str | Path) -> dict[str, int]:
     """1 for a thief and 0 for an honest meter, by id. Meters with an empty label are absent."""
-    return parse_labels(_read_pairs(Path(path), "label", LABEL_NAMES))
+    return parse_labels(_read_pairs(Path(path), "label", LABEL_NAMES), {})
 
 
 def read_feeders(path: str | Path) -> dict[str, str]:
     """The feeder of each meter, by id. Meters with an empty feeder are absent."""
     table = _read_pairs(Path(path), "feeder", _FEEDER_NAMES)
     feeders = table.texts("feeder").without_placeholders().texts.to_pylist()
-    return _by_meter(table, "feeder", [feeder or None for feeder in feeders])
+    return _by_meter(table, "feeder", [feeder or None for feeder in feeders], {})
 
 
-def parse_labels(table: Table) -> dict[str, int]:
+def parse_labels(table: Table, found: dict[str, int]) -> dict[str, int]:
     labels = table.texts("label").without_placeholders()
     parsed = [_LABELS.get(text.lower()) for text in labels.texts.to_pylist()]
     unknown = np.array([value is None for value in parsed], bool) & labels.present
     labels.refuse(unknown, "is not a label: 1 or 0, true or false, yes or no, theft or honest.")
-    return _by_meter(table, "label", parsed)
+    return _by_meter(table, "label", parsed, found)
 
 
-def _by_meter[T](table: Table, role: str, values: list[T | None]) -> dict[str, T]:
-    """`values` has the meaning of each of the role's distinct texts."""
-    ids, found = table.column("meter"), dict[str, T]()
+def _by_meter[T](table: Table, role: str, values: list[T | None], found: dict) -> dict[str, T]:
+    """Add to `found`. `values` has the meaning of each of the role's distinct texts."""
+    ids = table.column("meter")
     for row, (name, code) in enumerate(zip(ids.texts.to_pylist(), table.codes(role), strict=True)):
         if (value := values[code]) is None:
             continue

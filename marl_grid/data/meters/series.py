@@ -1,6 +1,5 @@
 """Follow each meter through time: tell registers from consumption, and count readings and gaps."""
 
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
@@ -8,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from marl_grid.core.errors import InputError
+from marl_grid.data.meters.files import DataSet
 from marl_grid.data.meters.meter_days import MeterDays
-from marl_grid.data.meters.timeline import Timeline
-from marl_grid.data.options import DAY_MINUTES, INTERVALS, ReadOptions
+from marl_grid.data.options import DAY_MINUTES, INTERVALS
 from marl_grid.data.readings import Tally, count_gaps
 
 CHUNK = 1 << 17  # cells worked on at a time
@@ -18,22 +17,16 @@ MIN_RISES = 12  # consumption seldom rises so often without a fall
 RISES_A_FALL = 20  # a register falls when it is replaced, rolls over or is misread
 
 
-def settle_series(
-    days: MeterDays,
-    timeline: Timeline,
-    ids: np.ndarray,
-    options: ReadOptions,
-    left_out: Counter[str],
-    source: str,
-) -> Tally:
+def settle_series(days: MeterDays) -> Tally:
     """Leave only consumption in `days`, and count it."""
-    if not options.interval:
-        _refuse_coarser_days(days, timeline, ids, source)
-    cuts = np.unique(np.searchsorted(days.meter, days.meter[:: CHUNK // days.values.shape[1]]))
-    moves = np.zeros((3, len(ids)), np.int64)
+    data, options = days.data, days.data.options
+    if not options.interval and days.slots > 1:
+        _refuse_coarser_days(days)
+    cuts = np.unique(np.searchsorted(days.meter, days.meter[:: CHUNK // days.slots]))
+    moves = np.zeros((3, len(data.ids)), np.int64)
 
     def settle(rows: tuple[int, int]) -> np.ndarray:
-        cells, cell, meter, tick = _in_time_order(days, timeline, slice(*rows))
+        cells, cell, meter, tick = _in_time_order(days, slice(*rows))
         values, dropped = cells[cell], np.zeros(2)
         if options.cumulative is not False and len(values) > 1:
             _count_moves(values, meter, moves)
@@ -48,21 +41,21 @@ def settle_series(
 
     with ThreadPoolExecutor(2) as pool:  # each chunk has whole meters of its own
         counts = sum(pool.map(settle, pairwise([*cuts, len(days.meter)])), np.zeros(6))
-    _check_registers(moves, ids, options.cumulative, source)
-    left_out.update(register_steps=int(counts[4]), negative=int(counts[5]))
+    _check_registers(moves, data)
+    data.left_out.update(register_steps=int(counts[4]), negative=int(counts[5]))
     return Tally(int(counts[0]), float(counts[1]), int(counts[2]), int(counts[3]))
 
 
 def _in_time_order(
-    days: MeterDays, timeline: Timeline, rows: slice
+    days: MeterDays, rows: slice
 ) -> tuple[np.ndarray, np.ndarray | slice, np.ndarray, np.ndarray]:
     """The rows' cells, which of them hold readings, and the readings' meters and ticks."""
     cells = days.values[rows].reshape(-1)
-    meter = np.repeat(days.meter[rows], days.values.shape[1])
-    tick = timeline.ticks.take(days.page[rows], axis=0).reshape(-1)
+    meter = np.repeat(days.meter[rows], days.slots)
+    tick = days.timeline.ticks.take(days.page[rows], axis=0).reshape(-1)
     present = ~np.isnan(cells)
     cell: np.ndarray | slice = slice(None) if present.all() else np.flatnonzero(present)
-    if (np.diff(timeline.day) == 0).any():  # a repeated hour is stored after its day
+    if (np.diff(days.timeline.day) == 0).any():  # a repeated hour is stored after its day
         order = np.argsort((meter[cell].astype(np.int64) << 32) + tick[cell], kind="stable")
         cell = np.flatnonzero(present)[order]
     return cells, cell, meter[cell], tick[cell]
@@ -93,9 +86,8 @@ def _consumption(
     return rise, int((same & ~usable).sum())
 
 
-def _check_registers(
-    moves: np.ndarray, ids: np.ndarray, cumulative: bool | None, source: str
-) -> None:
+def _check_registers(moves: np.ndarray, data: DataSet) -> None:
+    ids, cumulative, source = data.ids, data.options.cumulative, data.source
     rises, falls, lively = moves
     rising = (rises >= MIN_RISES) & (falls * RISES_A_FALL <= rises)
     # A short series may creep up by chance, but not those of half the meters that move.
@@ -115,11 +107,9 @@ def _check_registers(
         )
 
 
-def _refuse_coarser_days(days: MeterDays, timeline: Timeline, ids: np.ndarray, source: str) -> None:
+def _refuse_coarser_days(days: MeterDays) -> None:
     """Hourly readings among half-hourly ones would pass for half-hours with gaps between."""
-    minutes, slots = timeline.seconds // 60, days.values.shape[1]
-    if slots == 1:
-        return
+    minutes, slots, data = days.timeline.seconds // 60, days.slots, days.data
     present = ~np.isnan(days.values)
     counts = present.sum(axis=1, dtype=np.int16)
     seen = np.bincount(counts, minlength=slots)
@@ -132,9 +122,9 @@ def _refuse_coarser_days(days: MeterDays, timeline: Timeline, ids: np.ndarray, s
             apart = days.meter[rows[2:]] != days.meter[rows[:-2]]
             rows = rows[2:][(rows[2:] - rows[:-2] == 2) & ~apart]
         if len(rows):
-            day = np.datetime64(int(timeline.day[days.page[rows[0]]]), "D")
+            day = np.datetime64(int(days.timeline.day[days.page[rows[0]]]), "D")
             raise InputError(
-                f"{source}: meter '{ids[days.meter[rows[0]]]}' has a reading every {coarser} "
-                f"minutes on {day}, but other readings come every {minutes}. Read each interval "
-                f"on its own, or set interval={minutes} if those between are missing."
+                f"{data.source}: meter '{data.ids[days.meter[rows[0]]]}' has a reading every "
+                f"{coarser} minutes on {day}, but other readings come every {minutes}. Read each "
+                f"interval on its own, or set interval={minutes} if those between are missing."
             )

@@ -1,18 +1,17 @@
 """Find the interval of the readings, and give each stamp its place in a local day."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.meters.files import MeterFile
+from marl_grid.data.meters.files import DataSet, MeterFile
 from marl_grid.data.meters.zones import offset_at, offsets_of
-from marl_grid.data.options import INTERVALS, ReadOptions
+from marl_grid.data.options import INTERVALS
 from marl_grid.data.table.stamps import DAY
 
-UNDATED, OFF_GRID = -1, -2
+UNDATED, OFF_GRID = -1, -2  # pages of the stamps that have no place
 SAMPLE = 300_000  # stamps that the interval is judged from
 HOUR = 3600
 
@@ -24,31 +23,31 @@ class Timeline:
     seconds: int  # of an interval
     day: np.ndarray  # by page, days from 1970, ascending
     ticks: np.ndarray  # (pages, slots): intervals from 1970, counted without clock changes
-    page: list[np.ndarray]  # for each file, by stamp; or UNDATED or OFF_GRID
-    slot: list[np.ndarray]
     notes: list[str]
 
 
-def build_timeline(files: Sequence[MeterFile], options: ReadOptions, source: str) -> Timeline:
+def build_timeline(data: DataSet) -> Timeline:
+    """Also sets each file's `page` and `slot`."""
+    files, options = data.files, data.options
     zoned = [not np.isnan(file.offset).all() or bool(options.file_timezone) for file in files]
     if any(zoned) and not all(zoned) and not options.timezone:
         raise InputError(
             f"{files[zoned.index(True)].sheet.source} has UTC offsets, but "
             f"{files[zoned.index(False)].sheet.source} has none. Set timezone= to the homes' zone."
         )
-    seconds = 60 * (options.interval or _find_interval(files, source))
+    seconds = 60 * (options.interval or _find_interval(data))
     notes: list[str] = []
     for file, absolute in zip(files, zoned, strict=True):
         if np.isnan(file.offset).all() and (zone := options.file_timezone or options.timezone):
             _add_offsets(file, zone, seconds)
         if absolute and options.timezone:
             instant = file.wall - file.offset
-            file.offset = _offsets(instant, options.timezone)
+            file.offset = offset_at(instant, options.timezone)
             file.wall = instant + file.offset
         elif absolute and not np.nansum(np.abs(file.offset)) and not file.layout.coded:
             notes.append("days in UTC")
     if not options.timezone:
-        _refuse_two_zones(files, source)
+        _refuse_two_zones(data)
     placed = [_starts(file, seconds, options.timezone, notes) for file in files]
     wall, offset = (np.concatenate([pair[side].ravel() for pair in placed]) for side in (0, 1))
     good = wall % seconds == 0
@@ -56,39 +55,31 @@ def build_timeline(files: Sequence[MeterFile], options: ReadOptions, source: str
     instant = start - (offset[good].astype(np.int64) if seconds <= HOUR else 0)
     again = pd.Series(instant).groupby(start).transform("min").to_numpy() < instant
     keys, pages = np.unique(start // DAY * 2 + again, return_inverse=True)
-    page, slot = np.where(np.isnan(wall), UNDATED, OFF_GRID), np.zeros(len(wall), np.int16)
+    page = np.where(np.isnan(wall), UNDATED, OFF_GRID).astype(np.int32)
+    slot = np.zeros(len(wall), np.int16)
     page[good], slot[good] = pages, start % DAY // seconds
     ticks = np.zeros((len(keys), DAY // seconds), np.int32)
     ticks[pages, slot[good]] = instant // seconds
     cuts = np.cumsum([file.wall.size for file in files])[:-1]
-
-    def by_file(joined: np.ndarray) -> list[np.ndarray]:
-        parts = zip(np.split(joined, cuts), files, strict=True)
-        return [part.reshape(file.wall.shape) for part, file in parts]
-
-    return Timeline(seconds, keys // 2, ticks, by_file(page.astype(np.int32)), by_file(slot), notes)
+    for file, *own in zip(files, np.split(page, cuts), np.split(slot, cuts), strict=True):
+        file.page, file.slot = (part.reshape(file.wall.shape) for part in own)
+    return Timeline(seconds, keys // 2, ticks, notes)
 
 
-def _find_interval(files: Sequence[MeterFile], source: str) -> int:
+def _find_interval(data: DataSet) -> int:
     """The usual step in minutes from one of a meter's stamps to its next."""
+    files, source = data.files, data.source
     if all(file.layout.coded for file in files):
         return 30
-    every = sum(block.values.size for file in files for block in file.blocks) // SAMPLE + 1
-    count = 1 + max(int(b.codes["meter"].max(initial=0)) for file in files for b in file.blocks)
-    sampled = np.arange(count) % every == 0
+    sampled = np.arange(len(data.ids)) % (data.size // SAMPLE + 1) == 0
     meters, times = [], []
     for file in files:
         instants = file.wall - np.nan_to_num(file.offset)
         for block in file.blocks:
-            meter, stamp = block.codes["meter"], block.codes["stamp"][:, 0]
-            if file.layout.across == "meters":
-                meter = meter[:, :1]  # they all have the same stamps
-            meter = np.broadcast_to(meter[:, 0], stamp.shape)
-            rows = (
-                sampled.take(meter)
-                | (file.layout.across == "meters")
-                | (np.arange(len(stamp)) < 50)
-            )
+            meter, stamp = np.broadcast_arrays(*(block.codes[r][:, 0] for r in ("meter", "stamp")))
+            # Where each column is a meter, the first stands for all.
+            rows = sampled.take(meter) | (file.layout.across == "meters")
+            rows[:50] = True
             times.append(instants[stamp[rows]].ravel())
             meters.append(np.repeat(meter[rows], instants.shape[1]))
     meter, time = np.concatenate(meters), np.concatenate(times)
@@ -116,15 +107,11 @@ def _find_interval(files: Sequence[MeterFile], source: str) -> int:
     return step
 
 
-def _offsets(instant: np.ndarray, zone: str) -> np.ndarray:
-    return offset_at(np.nan_to_num(instant).ravel(), zone).reshape(instant.shape).astype(np.float64)
-
-
 def _add_offsets(file: MeterFile, zone: str, seconds: int) -> None:
     """Give stamps their zone's offsets. A second row in a repeated hour is its second pass."""
-    wall = np.nan_to_num(file.wall).ravel()
+    wall = file.wall.ravel()
     first, second = offsets_of(wall, zone)
-    file.offset = first.reshape(file.wall.shape).astype(np.float64)
+    file.offset = first.reshape(file.wall.shape).copy()
     repeated = first != second
     if file.ends:  # some exports end the hour's last interval by the clock that it began on
         earlier, later = offsets_of(wall - seconds, zone)
@@ -134,12 +121,10 @@ def _add_offsets(file: MeterFile, zone: str, seconds: int) -> None:
         return
     found = []
     for number, block in enumerate(file.blocks):
-        stamp = block.codes["stamp"][:, 0]
+        meter, stamp = np.broadcast_arrays(*(block.codes[r][:, 0] for r in ("meter", "stamp")))
         rows = np.flatnonzero(repeated[stamp])
-        meter = np.broadcast_to(block.codes["meter"][:, 0], stamp.shape)[rows]
-        value = np.nansum(block.values[rows], axis=1)
-        columns = {"block": number, "row": rows, "meter": meter, "stamp": stamp[rows]}
-        found.append(pd.DataFrame({**columns, "value": value}))
+        columns = {"block": number, "row": rows, "meter": meter[rows], "stamp": stamp[rows]}
+        found.append(pd.DataFrame({**columns, "value": np.nansum(block.values[rows], axis=1)}))
     table = pd.concat(found, ignore_index=True)
     # By value and not by row order: a register's later reading is the higher.
     groups = table.groupby(["meter", "stamp"])["value"]
@@ -154,15 +139,14 @@ def _add_offsets(file: MeterFile, zone: str, seconds: int) -> None:
     file.offset = np.vstack([file.offset, second[twice, None]])
 
 
-def _refuse_two_zones(files: Sequence[MeterFile], source: str) -> None:
+def _refuse_two_zones(data: DataSet) -> None:
     """One instant written with two offsets would count twice."""
-    written = [file for file in files if not file.layout.coded and not np.isnan(file.offset).all()]
-    if written:
+    if written := [f for f in data.files if not f.layout.coded and not np.isnan(f.offset).all()]:
         wall = np.concatenate([file.wall.ravel() for file in written])
         offset = np.concatenate([file.offset.ravel() for file in written])
         if (pd.Series(offset).groupby(wall - offset).nunique() > 1).any():
             raise InputError(
-                f"{source}: the same moment is written with two UTC offsets. "
+                f"{data.source}: the same moment is written with two UTC offsets. "
                 "Set timezone= to the homes' zone, such as timezone=Europe/London."
             )
 
@@ -192,5 +176,5 @@ def _starts(
     began = wall - offset - seconds
     known = pd.Series(offset.ravel(), (wall - offset).ravel()).groupby(level=0).first()
     then = known.reindex(began.ravel()).to_numpy().reshape(wall.shape)
-    then = np.where(np.isnan(then), _offsets(began, zone) if zone else offset, then)
+    then = np.where(np.isnan(then), offset_at(began, zone) if zone else offset, then)
     return began + then, then

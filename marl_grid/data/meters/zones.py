@@ -14,9 +14,9 @@ _HALF_HOUR = 1800
 
 def offset_at(instant: np.ndarray, zone: str) -> np.ndarray:
     # Placeholders such as 9999-12-31 are beyond what the zone rules can convert.
-    instant = np.clip(instant, -2e9, 9e9).astype(np.int64)
-    utc = pd.DatetimeIndex(instant.astype("datetime64[s]"), tz="UTC")
-    return utc.tz_convert(zone).tz_localize(None).to_numpy().astype(np.int64) - instant
+    instant = np.clip(np.nan_to_num(instant), -2e9, 9e9).astype("datetime64[s]")
+    local = pd.DatetimeIndex(instant.ravel(), tz="UTC").tz_convert(zone).tz_localize(None)
+    return (local.to_numpy().reshape(instant.shape) - instant).astype(np.float64)
 
 
 def offsets_of(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
@@ -42,4 +42,4 @@ def irish_slots(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     offset = np.where(by_clock, offsets_of(wall, "Europe/Dublin")[0], offset)
     stray = (slot < 1) | (wall >= midnight + DAY)
     # A second off the grid keeps a stray slot from landing on the next day.
-    return np.where(coded, wall + stray, np.nan), offset.astype(np.float64)
+    return np.where(coded, wall + stray, np.nan), offset
