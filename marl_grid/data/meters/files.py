@@ -14,7 +14,7 @@ from marl_grid.data.meters.layouts import Layout, find_layout
 from marl_grid.data.meters.lookups import parse_labels
 from marl_grid.data.meters.zones import irish_slots
 from marl_grid.data.options import UNITS, ReadOptions, unit_named
-from marl_grid.data.table.cells import Cells, Spelling, Vocabulary, distinct
+from marl_grid.data.table.cells import Cells, Spelling, Vocabulary, distinct, plain
 from marl_grid.data.table.columns import Block, Table
 from marl_grid.data.table.stamps import DAY, parse_clocks, parse_stamps
 
@@ -121,7 +121,7 @@ class MeterFile:
                 f"{self.sheet.source} has a meter id of over {MAX_ID_LENGTH} characters. "
                 "Close every quote, or set meter=NAME."
             )
-        return ids
+        return plain(pa.array(ids, pa.string())).to_pylist()
 
     def _stamps(self, cells: dict[str, Cells], spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
         layout = self.layout

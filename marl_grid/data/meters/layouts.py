@@ -9,16 +9,8 @@ import numpy as np
 
 from marl_grid.core.errors import InputError
 from marl_grid.data.options import DateOrder, ReadOptions, unit_named
-from marl_grid.data.table.header import (
-    DATED,
-    Header,
-    NoTable,
-    header_by_times,
-    kind_of,
-    name_key,
-    named_column,
-)
-from marl_grid.data.table.sheets import Sheet, open_sheets
+from marl_grid.data.table.header import DATED, Header, NoTable, header_by_times, kind_of
+from marl_grid.data.table.sheets import Sheet, name_key, open_sheets
 from marl_grid.data.table.stamps import DAY, time_of_day
 
 
@@ -112,7 +104,7 @@ def _layout(sheet: Sheet, options: ReadOptions) -> Layout:
     clocks = [place for place, kind in enumerate(kinds) if kind == "clock"]
     if len(dates) > 1:
         layout.values, layout.across = dates, "stamps"
-        layout.label = named_column(header.names, LABEL_NAMES)
+        layout.label = header.named(LABEL_NAMES)
         if "clock" in header.kinds:
             layout.clock = header.kinds.index("clock")
         _find_meter(layout)
@@ -125,7 +117,7 @@ def _layout(sheet: Sheet, options: ReadOptions) -> Layout:
             _day_rows(layout, clocks, np.array([time_of_day(header.names[p]) for p in clocks]))
         elif not _numbered_slots(layout):
             _find_values(layout, options)
-    layout.units = None if options.unit else named_column(header.names, ["unit", "units", "uom"])
+    layout.units = None if options.unit else header.named(["unit", "units", "uom"])
     layout.unit = options.unit or layout.unit or _unit_in_names(layout)
     layout.ends = options.stamps == "end" if options.stamps else layout.ends
     return layout
@@ -158,7 +150,7 @@ def _find_times(layout: Layout, options: ReadOptions) -> None:
         layout.stamp = choose("date", *DATED) if date is None else date
         layout.clock = choose("time", "clock") if time is None else time
         if layout.clock is None:
-            layout.clock = named_column(header.names, _HOUR_NAMES)
+            layout.clock = header.named(_HOUR_NAMES)
     if layout.stamp is None:
         raise InputError(f"{header.sheet.source} has no column of dates. Set date=NAME.")
     layout.ends = _has(header, layout.stamp if layout.clock is None else layout.clock, _ENDS)
@@ -168,9 +160,8 @@ def _find_meter(layout: Layout) -> None:
     header = layout.header
     if layout.meter is None:
         # A column of decimals is a meter called "Home", not a column of homes.
-        decimals = [any(map(_DECIMAL.fullmatch, cells)) for cells in header.sample]
-        names = ["" if skip else name for name, skip in zip(header.names, decimals, strict=True)]
-        layout.meter = named_column(names, METER_NAMES)
+        skip = {p for p, cells in enumerate(header.sample) if any(map(_DECIMAL.fullmatch, cells))}
+        layout.meter = header.named(METER_NAMES, skip)
     if layout.meter is None:
         texts = [place for place, kind in enumerate(header.kinds) if kind == "text"]
         texts = [p for p in texts if p not in layout.values and not _has(header, p, _OTHERS)]
@@ -182,7 +173,7 @@ def _find_meter(layout: Layout) -> None:
 
 def _day_rows(layout: Layout, places: list[int], clocks: np.ndarray) -> None:
     layout.values, layout.across, layout.clock = places, "clocks", None
-    layout.channel = named_column(layout.header.names, ["consumptioncategory"])
+    layout.channel = layout.header.named(["consumptioncategory"])
     if layout.channel is not None:
         layout.usual_dates = "day-first"
     # Midnight closes the day in Ausgrid's files, and where it follows the other times in order.
@@ -257,9 +248,10 @@ def _refuse_hidden_ids(header: Header, places: list[int]) -> None:
     columns = [header.sample[place] for place in places]
     fixed = [len(set(cells)) == 1 and re.fullmatch(r"\d*[1-9]\d*", cells[0]) for cells in columns]
     if header.line is None or (len(places) < 4 and sum(map(bool, fixed)) == 1):
-        raise InputError(
-            f"{header.sheet.source}: columns '{header.names[places[0]]}' and '{header.names[places[1]]}' "
-            "could be two meters, or ids and readings. Set layout=wide, or meter=NAME value=NAME."
+        one, two = (header.names[place] for place in places[:2])
+        raise header.error(
+            f"columns '{one}' and '{two}' could be two meters, or ids and readings. "
+            "Set layout=wide, or meter=NAME value=NAME."
         )
 
 
@@ -274,11 +266,7 @@ def _unit_in_names(layout: Layout) -> str | None:
     }
     if len(found) > 1:
         units = " and ".join(sorted(map(str, found)))
-        raise InputError(
-            f"{header.sheet.source}: the columns name {units}. Set value=NAME or unit=."
-        )
+        raise header.error(f"the columns name {units}. Set value=NAME or unit=.")
     if not found and layout.units is None and _has(header, layout.values[0], {"power"}):
-        raise InputError(
-            f"{header.sheet.source}: column '{names[0]}' names no unit. Set unit=kW, unit=W or unit=kWh."
-        )
+        raise header.error(f"column '{names[0]}' names no unit. Set unit=kW, unit=W or unit=kWh.")
     return found.pop() if found else None

@@ -8,8 +8,7 @@ from marl_grid.core.errors import InputError
 from marl_grid.data.meters.layouts import LABEL_NAMES, METER_NAMES
 from marl_grid.data.table.cells import Spelling
 from marl_grid.data.table.columns import Table
-from marl_grid.data.table.header import header_by_names, named_column
-from marl_grid.data.table.sheets import open_sheets
+from marl_grid.data.table.header import header_by_names
 
 _LABELS = {
     **dict.fromkeys(["1", "1.0", "true", "yes", "y", "theft", "thief", "fraud"], 1),
@@ -57,8 +56,8 @@ def _by_meter[T](table: Table, role: str, values: list[T | None], found: dict) -
 
 def _read_pairs(path: Path, role: str, known: list[str]) -> Table:
     """The column of meter ids and one other. If they are the only two, one known name will do."""
-    header = header_by_names(open_sheets(path), [METER_NAMES, known])
-    meter, other = named_column(header.names, METER_NAMES), named_column(header.names, known)
+    header = header_by_names(path, [METER_NAMES, known])
+    meter, other = header.named(METER_NAMES), header.named(known)
     rest = [p for p, name in enumerate(header.names) if name and p not in (meter, other)]
     if len(rest) == 1:
         meter, other = (rest[0] if place is None else place for place in (meter, other))

@@ -61,8 +61,8 @@ def build_timeline(data: DataSet) -> Timeline:
     ticks = np.zeros((len(keys), DAY // seconds), np.int32)
     ticks[pages, slot[good]] = instant // seconds
     cuts = np.cumsum([file.wall.size for file in files])[:-1]
-    for file, *own in zip(files, np.split(page, cuts), np.split(slot, cuts), strict=True):
-        file.page, file.slot = (part.reshape(file.wall.shape) for part in own)
+    for file, days, slots in zip(files, np.split(page, cuts), np.split(slot, cuts), strict=True):
+        file.page, file.slot = days.reshape(file.wall.shape), slots.reshape(file.wall.shape)
     return Timeline(seconds, keys // 2, ticks, notes)
 
 

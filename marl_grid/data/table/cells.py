@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from marl_grid.core.errors import InputError
 from marl_grid.data.options import DateOrder, DecimalMark
-from marl_grid.data.table.sheets import Sheet, reading
+from marl_grid.data.table.sheets import Sheet, as_text, reading
 
 MISSING = {"", "-", "--", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
 type Place = Callable[[int], tuple[int, str]]  # a text's line, and its column's name
@@ -35,7 +35,7 @@ class Cells:
         """Only here must texts be UTF-8, so a stray byte in a column of notes blocks nothing."""
         with reading(sheet.source):
             texts.validate(full=True)
-        return cls(sheet, pc.utf8_trim_whitespace(texts), place)
+        return cls(sheet, plain(texts), place)
 
     @property
     def present(self) -> np.ndarray:
@@ -62,9 +62,10 @@ class Cells:
             raise self.error(int(bad.argmax()), problem)
 
 
-def as_text(column: pa.Array) -> pa.Array:
-    # Arrow leaves the quotes on a value that has a space before them.
-    return pc.ascii_trim(column.cast(pa.string(), safe=False).fill_null(""), ' \t\r\n"')
+def plain(texts: pa.Array) -> pa.Array:
+    """One spelling for texts that look the same, or a no-break space would split a meter in two."""
+    texts = pc.replace_substring(pc.utf8_normalize(texts, "NFC"), "\N{NO-BREAK SPACE}", " ")
+    return pc.utf8_trim_whitespace(texts)
 
 
 def distinct(column: pa.Array) -> tuple[np.ndarray, pa.Array]:

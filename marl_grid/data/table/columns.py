@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.table.cells import Cells, Spelling, Vocabulary, as_text, distinct
+from marl_grid.data.table.cells import Cells, Spelling, Vocabulary, distinct
 from marl_grid.data.table.header import Header, header_by_names
 from marl_grid.data.table.numbers import NumberReader
-from marl_grid.data.table.sheets import Batch, open_sheets, reading
+from marl_grid.data.table.sheets import Batch, as_text, reading
 
 MAX_VALUES = 200_000_000
 MAX_ROWS, MAX_BYTES = 5_000_000, 500_000_000  # of a table that is read as text alone
@@ -43,22 +43,22 @@ class Table:
         `values_before` counts the numbers in a data set's earlier files.
         """
         self.header, self.sheet, self.spelling = header, header.sheet, spelling
-        self.roles, self._values = roles, values
+        self._roles, self._values, self._places = roles, values, [*roles.values(), *values]
         self.blocks: list[Block] = []
         self._words = {role: Vocabulary() for role in roles}
         self._numbers = NumberReader(spelling, self.sheet.separator)
-        batches = self.sheet.batches(header.start, len(header.names), [*roles.values(), *values])
+        batches = self.sheet.batches(header.start, len(header.names), self._places)
         rows = size = 0
         with reading(self.sheet.source):
-            for batch in _read_ahead(batches):
-                rows += len(batch.lines)
+            for lines, columns in _read_ahead(batches):
+                rows += len(lines)
+                size += sum(column.nbytes - 4 * len(column) for column in columns)  # less offsets
                 if values_before + rows * len(values) > MAX_VALUES:
                     raise self._too_large(f"{MAX_VALUES:,} values in a data set")
-                if not values:
-                    size += sum(c.nbytes - 4 * len(c) for c in batch.columns)  # less the offsets
-                    if rows > MAX_ROWS or size > MAX_BYTES:
-                        raise self._too_large(f"{MAX_ROWS:,} rows or {MAX_BYTES / 1e6:g} MB")
-                self._add(batch)
+                if not values and (rows > MAX_ROWS or size > MAX_BYTES):
+                    raise self._too_large(f"{MAX_ROWS:,} rows or {MAX_BYTES / 1e6:g} MB")
+                self._add(lines, columns)
+            self._texts = {role: words.texts() for role, words in self._words.items()}
         self._numbers.finish()
 
     def texts(self, role: str) -> Cells:
@@ -67,9 +67,9 @@ class Table:
         def place(code: int) -> tuple[int, str]:
             rows = ((block, np.flatnonzero(block.codes[role] == code)) for block in self.blocks)
             line = next(block.lines[found[0]] for block, found in rows if len(found))
-            return line, self.header.names[self.roles[role]]
+            return line, self.header.names[self._roles[role]]
 
-        return Cells.of(self.sheet, self._words[role].texts(), place)
+        return Cells.of(self.sheet, self._texts[role], place)
 
     def codes(self, role: str) -> np.ndarray:
         return np.concatenate([np.empty(0, int), *(b.codes[role][:, 0] for b in self.blocks)])
@@ -77,11 +77,11 @@ class Table:
     def column(self, *roles: str) -> Cells:
         """A text for each row. Several columns come one after the other."""
         lines = np.concatenate([np.empty(0, int), *(block.lines for block in self.blocks)])
-        texts = [self._words[role].texts().take(self.codes(role)) for role in roles]
+        texts = [self._texts[role].take(self.codes(role)) for role in roles]
 
         def place(index: int) -> tuple[int, str]:
             column, row = divmod(index, len(lines))
-            return lines[row], self.header.names[self.roles[roles[column]]]
+            return lines[row], self.header.names[self._roles[roles[column]]]
 
         return Cells.of(self.sheet, pa.concat_arrays(texts), place)
 
@@ -94,41 +94,35 @@ class Table:
 
     def repeats(self) -> np.ndarray:
         """The rows that equal an earlier one in every column of text."""
-        for words in self._words.values():
-            words.texts()  # makes the codes final
-        return pd.DataFrame({role: self.codes(role) for role in self.roles}).duplicated().to_numpy()
+        codes = pd.DataFrame({role: self.codes(role) for role in self._roles})
+        return codes.duplicated().to_numpy()
 
     def _too_large(self, limit: str) -> InputError:
         return InputError(f"{self.sheet.source} is over the limit of {limit}. Read a part of it.")
 
-    def _add(self, batch: Batch) -> None:
-        if not len(lines := batch.lines):
+    def _add(self, lines: np.ndarray, columns: list[pa.Array]) -> None:
+        if not len(lines):
             return
-        keys = [distinct(column) for column in batch.columns[: len(self.roles)]]
-        if not (keep := self._records(batch, keys)).all():
-            return self._add(Batch(lines[keep], [column.filter(keep) for column in batch.columns]))
-        codes = {
-            role: words.add(*key)[:, None]
-            for (role, words), key in zip(self._words.items(), keys, strict=True)
-        }
-        values = self._parse(lines, batch.columns[len(keys) :])
-        unbroken = lines[-1] - lines[0] + 1 == len(lines)
-        self.blocks.append(
-            Block(range(lines[0], lines[-1] + 1) if unbroken else lines, values, codes)
-        )
+        keys = [distinct(column) for column in columns[: len(self._roles)]]
+        if not (keep := self._records(keys, columns[-1])).all():
+            return self._add(lines[keep], [column.filter(keep) for column in columns])
+        pairs = zip(self._roles, keys, strict=True)
+        codes = {role: self._words[role].add(*key)[:, None] for role, key in pairs}
+        span = range(lines[0], lines[-1] + 1)  # takes no memory
+        values = self._parse(lines, columns[len(keys) :])
+        self.blocks.append(Block(span if len(span) == len(lines) else lines, values, codes))
 
-    def _records(self, batch: Batch, keys: list[tuple[np.ndarray, pa.Array]]) -> np.ndarray:
+    def _records(self, keys: list[tuple[np.ndarray, pa.Array]], last: pa.Array) -> np.ndarray:
         """The rows to keep: no header that joined exports repeat, and no row of empty texts."""
-        keep, names = np.ones(len(batch.lines), bool), self.header.names
+        keep, names = np.ones(len(last), bool), [self.header.names[p] for p in self._places]
         if not self._values:
             keep = np.any([pc.binary_length(t).to_numpy()[codes] for codes, t in keys], axis=0)
         if keys and self.header.line is not None:
-            (codes, texts), places = keys[0], [*self.roles.values(), *self._values]
-            first = pa.array(mark + names[places[0]] for mark in ("", "\ufeff", '\ufeff"'))
+            codes, texts = keys[0]
+            first = pa.array(mark + names[0] for mark in ("", "\ufeff", '\ufeff"'))
             if len(named := pc.indices_nonzero(pc.is_in(texts, first))):
                 rows = np.flatnonzero(np.isin(codes, named))
-                last = as_text(batch.columns[-1].take(rows))
-                keep[rows[pc.ends_with(last, names[places[-1]]).to_numpy(False)]] = False
+                keep[rows] &= ~pc.ends_with(as_text(last.take(rows)), names[-1]).to_numpy(False)
         return keep
 
     def _parse(self, lines: np.ndarray, columns: list[pa.Array]) -> np.ndarray:
@@ -158,15 +152,13 @@ def read_records(
 
     With `renamable`, each role is an option that names its column.
     """
-    header = header_by_names(open_sheets(path), [[name] for name in names.values()])
+    header = header_by_names(path, [[name] for name in names.values()])
     roles = {
         role: header.find(spelling.prefix + role if renamable else None, name, names.values())
         for role, name in names.items()
     }
-    others = {
-        str(place): place for place in range(len(header.names)) if place not in roles.values()
-    }
-    return Table(header, spelling, roles | others)
+    others = set(range(len(header.names))) - {*roles.values()}
+    return Table(header, spelling, roles | {str(place): place for place in sorted(others)})
 
 
 def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise, zip_longest
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from marl_grid.core.errors import InputError, suggest
 from marl_grid.data.table.cells import MISSING
-from marl_grid.data.table.sheets import Sheet
+from marl_grid.data.table.sheets import Sheet, name_key, open_sheets
 from marl_grid.data.table.stamps import DAY, read_stamp, time_of_day
 
 Kind = Literal["empty", "number", "date", "stamp", "clock", "text"]
@@ -37,43 +38,38 @@ class Header:
     line: int | None
     start: int  # the first line of the body
     sample: list[list[str]]  # the first cells of each column
-    kinds: list[Kind]
+    kinds: list[Kind]  # told only by `header_by_times`
+
+    def error(self, problem: str) -> InputError:
+        where = self.sheet.at(self.line) if self.line else self.sheet.source
+        return InputError(f"{where}: {problem}")
+
+    def named(self, known: Sequence[str], skip: Collection[int] = ()) -> int | None:
+        """The column with the first of the `known` names, which are keys."""
+        keys = {name_key(name): place for place, name in enumerate(self.names) if place not in skip}
+        return next((keys[key] for key in known if key in keys), None)
 
     def find(self, option: str | None, name: str, taken: Collection[str] = ()) -> int:
-        """The column that an option names. `taken` are other columns' names, not to be suggested."""
+        """The column that an option names. The names in `taken` are not suggested instead."""
         found = [place for place, own in enumerate(self.names) if own == name] or [
             place for place, own in enumerate(self.names) if name_key(own) == name_key(name)
         ]
-        where = self.sheet.at(self.line) if self.line else self.sheet.source
         if len(found) > 1:
-            raise InputError(f"{where}: {len(found)} columns are named '{name}'.")
+            raise self.error(f"{len(found)} columns are named '{name}'.")
         if not found:
             others = [n[:60] for n in self.names[:50] if name_key(n) not in map(name_key, taken)]
             hint = suggest(name, filter(None, others or self.names[:50]))
             fix = f"Set {option}=NAME." if option else "Give the column that name."
-            raise InputError(f"{where}: the header has no column '{name}'. {fix} {hint}")
+            raise self.error(f"the header has no column '{name}'. {fix} {hint}")
         return found[0]
 
     def only(self, option: str, role: str, places: list[int], other_way: str = "") -> int | None:
         """The one column among `places`, if any."""
         if len(places) > 1:
             names = ", ".join(f"'{self.names[place][:60]}'" for place in places[:8])
-            raise InputError(
-                f"{self.sheet.source}: several columns could hold the {role} ({names}). "
-                f"Set {option}=NAME{other_way}."
-            )
+            fix = f"Set {option}=NAME{other_way}."
+            raise self.error(f"several columns could hold the {role} ({names}). {fix}")
         return places[0] if places else None
-
-
-def name_key(name: str) -> str:
-    """What is left of a column's name without case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-def named_column(names: Sequence[str], known: Sequence[str]) -> int | None:
-    """The place of the first of the `known` names that is among `names`."""
-    keys = {name_key(name): place for place, name in enumerate(names)}
-    return next((keys[key] for key in map(name_key, known) if key in keys), None)
 
 
 @lru_cache(maxsize=10_000)
@@ -89,7 +85,7 @@ def kind_of(text: str) -> Kind:
     return "number" if _NUMBER.fullmatch(text) else "text"
 
 
-def header_by_names(sheets: Sequence[Sheet], columns: Sequence[Sequence[str]]) -> Header:
+def header_by_names(path: Path, columns: Sequence[Sequence[str]]) -> Header:
     """The first row that names most of the columns, each of which has a list of possible names."""
     wanted = [set(map(name_key, names)) for names in columns]
 
@@ -97,12 +93,12 @@ def header_by_names(sheets: Sequence[Sheet], columns: Sequence[Sequence[str]]) -
         keys = set(map(name_key, row))
         return sum(bool(keys & names) for names in wanted), sum(c[:1].isalpha() for c in row)
 
+    sheets = open_sheets(path, keys=set().union(*wanted))
     rows = [(sheet, n, row) for sheet in sheets for n, row in enumerate(sheet.top.values())]
     if not rows:
-        raise InputError(f"{sheets[0].source} is empty.")
+        raise InputError(f"{path} is empty.")
     sheet, header, _ = max(rows, key=lambda found: likeness(found[2]))
-    kinds = [[*map(kind_of, row)] for row in sheet.top.values()]
-    return _header(sheet, kinds, header, header + 1)
+    return _header(sheet, [], header, header + 1)
 
 
 def header_by_times(sheet: Sheet, time_names: set[str]) -> Header:
@@ -211,11 +207,8 @@ def _coded_times(rows: list[list[str]], kinds: list[list[Kind]]) -> tuple[None, 
         for index, row in enumerate(rows)
         if len(row) > 2 and not any(row[3:]) and _DAY_AND_SLOT.fullmatch(row[1])
     ]
-    if (
-        len(coded) * 2 < len(rows)
-        or kinds[coded[-1]][0] != "number"
-        or kinds[coded[-1]][2] in DATED
-    ):
+    last = kinds[coded[-1]] if len(coded) * 2 >= len(rows) else None
+    if not last or last[0] != "number" or last[2] in DATED:
         return None
     # Spreadsheets' serial dates have five digits too, but they don't keep to a day's 50 slots.
     slots = [int(rows[index][1][3:]) for index in coded]

@@ -5,11 +5,11 @@ import io
 import re
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime, time, timedelta
-from itertools import chain, islice
+from itertools import chain, islice, product
 from pathlib import Path
 
 import numpy as np
@@ -27,12 +27,7 @@ BATCH_BYTES = 16 << 20  # also the longest line
 BATCH_CELLS = 1 << 20
 MAX_WORKBOOK_BYTES = 500_000_000  # unpacked; a workbook is held in memory whole
 SEPARATORS = "\t;|, "  # in order of trust: commas and spaces also occur inside values
-
-
-@dataclass(frozen=True)
-class Batch:
-    lines: np.ndarray
-    columns: list[pa.Array]
+type Batch = tuple[np.ndarray, list[pa.Array]]  # the rows' line numbers, and columns
 
 
 class Sheet(ABC):
@@ -59,14 +54,17 @@ class Sheet(ABC):
         """The wanted columns from line `start` on. Decode them under `reading`."""
 
 
-def open_sheets(path: Path, name: str | None = None) -> list[Sheet]:
-    """The file's table, or each sheet of a workbook unless one is named."""
+def open_sheets(path: Path, name: str | None = None, keys: Collection[str] = ()) -> list[Sheet]:
+    """The file's table, or each sheet of a workbook unless one is named.
+
+    `keys` are those of the columns' names, if known. They show a text file's separator.
+    """
     with reading(str(path)):
         path.open("rb").close()  # the system's reason is plainer than a library's
         if path.suffix.lower() in (".parquet", ".pq"):
             return [_Parquet(path)]
         if path.suffix.lower() not in (".xlsx", ".xlsm"):
-            return [_Text(path)]
+            return [_Text(path, keys)]
         with zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
                 limit = f"{MAX_WORKBOOK_BYTES / 1e6:g} MB unpacked"
@@ -82,6 +80,16 @@ def open_sheets(path: Path, name: str | None = None) -> list[Sheet]:
             return sheets
 
 
+def name_key(name: str) -> str:
+    """What is left of a column's name without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    # Arrow leaves the quotes on a value that has a space before them.
+    return pc.ascii_trim(column.cast(pa.string(), safe=False).fill_null(""), ' \t\r\n"')
+
+
 @contextmanager
 def reading(source: str) -> Iterator[None]:
     """Turns the libraries' complaints about a file into one message."""
@@ -89,7 +97,7 @@ def reading(source: str) -> Iterator[None]:
         yield
     except (OSError, pa.ArrowException, csv.Error, zipfile.BadZipFile, CalamineError) as error:
         reason = getattr(error, "strerror", None) or str(error).splitlines()[0][:200]
-        if "UTF8" in reason:
+        if "UTF8" in reason or "columns, got" in reason:  # an uneven row that Arrow can't decode
             reason = "it is not UTF-8 text. Save it as CSV UTF-8"
         elif "straddl" in reason or "out of sync" in reason:
             reason = f"a quote is not closed on its line, or a line is over {BATCH_BYTES >> 20} MB"
@@ -104,15 +112,14 @@ def _columns(rows: list[list[str]], wanted: Iterable[int]) -> list[pa.Array]:
 class _Text(Sheet):
     row_word = "line"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, keys: Collection[str]) -> None:
         self._path = path
         with io.TextIOWrapper(self._open(), "utf-8-sig", "backslashreplace") as text:
             lines = text.readlines(4 << 20)[: 50 * TOP_ROWS]
             lines += islice(text, max(0, 20 - len(lines)))
-            self._length = len(lines) if len(lines) < 20 else np.inf
         if any("\0" in line for line in lines[:TOP_ROWS]):
             raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, Parquet or xlsx.")
-        self.separator = _sniff([line for line in lines if line.strip()][:TOP_ROWS])
+        self.separator = _sniff([line for line in lines if line.strip()][:TOP_ROWS], keys)
         # Allowing for line breaks inside quotes slows every line, so it waits for a sign of them.
         self._wrapped = any(line.count('"') % 2 for line in lines)
         # Line by line, so that a stray quote in a title harms nothing.
@@ -127,7 +134,7 @@ class _Text(Sheet):
         return next(rows, [])
 
     def batches(self, start: int, width: int, wanted: Sequence[int]) -> Iterator[Batch]:
-        if start > self._length:  # Arrow refuses to skip all there is
+        if start > max(self.top):  # Arrow refuses to skip all there is
             return
         uneven: list[tuple[int, str]] = []
 
@@ -160,13 +167,13 @@ class _Text(Sheet):
                 if uneven:
                     columns, rows = self._with_uneven(columns, uneven, start, breaks)
                 inside = self._line_breaks(columns, rows + breaks)
-                yield Batch(rows + breaks + inside[:-1], [columns[place] for place in wanted])
+                yield rows + breaks + inside[:-1], [columns[place] for place in wanted]
                 start, breaks = start + len(rows), breaks + int(inside[-1])
 
     def _with_uneven(
         self, columns: list[pa.Array], uneven: list[tuple[int, str]], start: int, breaks: int
     ) -> tuple[list[pa.Array], np.ndarray]:
-        """Put back, in their places, the rows that leave out empty cells at their end or add some."""
+        """Put back in place the rows that leave out empty cells at their end, or add some."""
         width, end, rows, places = len(columns), start + len(columns[0]), [], []
         for number, text in uneven:
             if number > end:  # Arrow has read on into the next batch
@@ -209,17 +216,18 @@ class _Text(Sheet):
         )
 
 
-def _sniff(lines: list[str]) -> str:
-    """The separator that leaves most numbers and dates whole. The first lines may be a title."""
-    last = [re.sub(r'"[^"]*"', "0", line[:500]) for line in lines[-25:]]
-
-    def score(mark: str) -> float:
-        rows = [line.split(mark) for line in last if mark in line]
-        if mark == " ":  # titles and padding have spaces too
-            return sum(len(row) for row in rows if not re.search("[\t;|,]", "".join(row))) / 8
-        return sum(1 + sum(bool(re.fullmatch(r"[-+\d\s.,:/]+", c)) for c in row) for row in rows)
-
-    return best if score(best := max(SEPARATORS, key=score)) else ","
+def _sniff(lines: list[str], keys: Collection[str]) -> str:
+    """The separator between known names, or else in the last lines, which are no title."""
+    votes: Counter[str] = Counter()
+    for mark, line in product(SEPARATORS.strip(" "), lines if keys else []):
+        votes[mark] = max(votes[mark], sum(name_key(cell) in keys for cell in line.split(mark)))
+    if max(votes.values(), default=0) < 2:
+        votes, sniffer = Counter(), csv.Sniffer()
+        sniffer.preferred = list(SEPARATORS)
+        for line in lines[:-26:-1]:
+            with suppress(csv.Error):
+                votes[sniffer.sniff(line[:500], SEPARATORS).delimiter] += 1
+    return max(votes, key=votes.__getitem__, default=",")
 
 
 class _Parquet(Sheet):
@@ -227,21 +235,14 @@ class _Parquet(Sheet):
         self._file = pyarrow.parquet.ParquetFile(path)
         rows = [self._file.schema_arrow.names]
         for batch in islice(self._file.iter_batches(TOP_ROWS), 1):
-            columns = [
-                [""] * len(batch)
-                if pa.types.is_nested(cells.type)
-                else cells.cast(pa.string()).fill_null("").to_pylist()
-                for cells in batch.columns
-            ]
-            rows += map(list, zip(*columns, strict=True))
+            flat = (pa.nulls(len(c)) if pa.types.is_nested(c.type) else c for c in batch.columns)
+            rows += map(list, zip(*(as_text(column).to_pylist() for column in flat), strict=True))
         super().__init__(str(path), iter(rows), first=0)  # the names aren't a row
 
     def batches(self, start: int, width: int, wanted: Sequence[int]) -> Iterator[Batch]:
-        names, line = [self.top[0][place] for place in wanted], 1
-        stored = {name.strip(): name for name in self._file.schema_arrow.names}
-        names = [stored[name] for name in names]
+        names, line = [self._file.schema_arrow.names[place] for place in wanted], 1
         for batch in self._file.iter_batches(max(BATCH_CELLS // len(names), 1000), None, names):
-            yield Batch(np.arange(line, line + len(batch)), [batch[name] for name in names])
+            yield np.arange(line, line + len(batch)), [batch[name] for name in names]
             line += len(batch)
 
 
@@ -254,7 +255,7 @@ class _Worksheet(Sheet):
         size = BATCH_CELLS // width + 1
         for first in range(start, len(self._rows) + 1, size):
             rows = [[*map(_cell_text, row)] for row in self._rows[first - 1 : first - 1 + size]]
-            yield Batch(first + np.arange(len(rows)), _columns(rows, wanted))
+            yield first + np.arange(len(rows)), _columns(rows, wanted)
 
 
 def _cell_text(cell: object) -> str:
