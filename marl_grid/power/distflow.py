@@ -1,5 +1,6 @@
 """A balanced radial feeder under the linear DistFlow equations. Arrays are (..., buses)."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ def _share(spare: Floats, wanted: Floats) -> Floats:
     return np.where(wanted > 1e-12, np.clip(spare / np.maximum(wanted, 1e-12), 0, 1), 1.0)
 
 
-@njit(cache=True)
+@njit
 def _sweep(parent: Ints, r: Floats, x: Floats, kw: Floats, kvar: Floats, fall: Floats) -> None:
     """Turns loads into flows in place, from the ends inwards, and then adds up the falls."""
     for case in range(len(kw)):
@@ -78,3 +79,7 @@ def _sweep(parent: Ints, r: Floats, x: Floats, kw: Floats, kvar: Floats, fall: F
         for bus in range(len(parent)):
             own = 2000 * (r[bus] * kw[case, bus] + x[bus] * kvar[case, bus]) / VOLTS**2
             fall[case, bus] = own + (fall[case, parent[bus]] if parent[bus] >= 0 else 0.0)
+
+
+with suppress(RuntimeError):  # no folder can be written to, so each process compiles it
+    _sweep.enable_caching()

@@ -1,7 +1,11 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from ac_oracle import SHIPPED, ac_power_flow, random_feeder, shipped_feeder
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -48,14 +52,26 @@ def test_it_meets_the_ac_power_flow_as_the_load_vanishes(tmp_path):
 
 
 @pytest.mark.slow
-@given(arrays(float, 13, elements=st.floats(0, 12)), arrays(float, 13, elements=st.floats(-40, 40)))
+@given(arrays(float, 13, elements=st.floats(0, 6)), arrays(float, 13, elements=st.floats(-40, 40)))
 def test_the_room_is_the_most_that_breaks_no_new_limit(load, trade):
     feeder = RadialFeeder(read_lines(SHIPPED))
     base, extra = feeder.flow(load, 0.3 * load), feeder.flow(trade, 0 * trade)
+    assume(not feeder.violated(base).any())  # fails the test if that leaves too few cases
     share = feeder.room(base, extra).min()
-    if not feeder.violated(base).any():
-        assert not feeder.violated(base.plus(extra, share)).any()
-        assert share > 0.99 or feeder.violated(base.plus(extra, share + 0.01)).any()
+    assert not feeder.violated(base.plus(extra, share)).any()
+    assert share > 0.99 or feeder.violated(base.plus(extra, share + 0.01)).any()
+
+
+@pytest.mark.slow
+def test_a_feeder_is_solved_where_no_cache_can_be_written():
+    code = (
+        "from pathlib import Path; from marl_grid.power import distflow, lines; "
+        f"found = lines.read_lines(Path({str(SHIPPED)!r})); "
+        "distflow.RadialFeeder(found).flow(found.homes, found.homes)"
+    )
+    # Permissions don't stop root, so numba is left with only a folder that nobody has named.
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | nowhere, check=True)
 
 
 def test_a_file_as_people_save_it_gives_the_same_feeder(tmp_path):
