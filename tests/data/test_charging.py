@@ -47,6 +47,10 @@ LAYOUTS = {
     "joined exports": HEADER + FIRST + HEADER + SECOND,
     "trailing separators": HEADER + (FIRST + SECOND).replace("\n", ",\n"),
     "column order": "".join(",".join(row.split(",")[::-1]) + "\n" for row in CLEAN.splitlines()),
+    "commas in bare values": "Name,Ada\n"
+    + CLEAN.replace(",", ";").replace(".", ",").replace("2024-03-14", "March 14, 2024,"),
+    "notes that look like rows": f"note,{HEADER}1;2;3;4;5,{FIRST}6;7;8;9;0,{SECOND}",
+    "a note on two lines": f'note,{HEADER}"late, cold,\nand dark",{FIRST},{SECOND}',
     "stray byte": ("place," + HEADER + "Tøyen," + FIRST + "Lia," + SECOND).encode("cp1252"),
 }
 
@@ -160,6 +164,7 @@ def test_equal_charges_of_two_drivers_both_count(read):
         ("\n", "is empty"),
         (CLEAN.encode("utf-16"), "Save it as CSV UTF-8"),
         (HEADER, "no usable charges .no rows"),
+        ("Title\n" * 30 + HEADER, "no usable charges .no rows"),
         (f"{HEADER}{STAY},0", "no usable charges .zero energy: 1"),
         (CLEAN.replace("_session", ""), "env.columns.energy.*Did you mean 'energy'"),
         ("plugin_time," + CLEAN, "2 columns are named 'plugin_time'"),

@@ -326,6 +326,13 @@ def test_labels_and_feeders(write):
     assert read_labels(path) == {"007": 1, "8": 0}
     assert read_feeders(path) == {"007": "F1", "8": "F1", "9": "02"}
     assert read_labels(write("verdict,meter\nTRUE,a\n0,b\n")) == {"a": 1, "b": 0}
+    assert read_feeders(write("meter,feeder\na,1\nmeter,feeder\nb,2\n")) == {"a": "1", "b": "2"}
+
+
+def test_two_files_that_disagree_on_a_label(write):
+    files = [write(f"id,flag,2024-01-01,2024-01-02\na,{n},2,1\n", f"{n}.csv") for n in (0, 1)]
+    with pytest.raises(InputError, match=r"1\.csv, line 2: 'a'.* two labels"):
+        read_meters(files)
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,25 @@ def test_conflicting_duplicates(load, rule, kept):
     assert readings.left_out == {"duplicates": 1, "conflicts": 2 if rule == "drop" else 1}
 
 
+def test_a_row_without_its_last_cell_keeps_its_place_among_duplicates(load):
+    rows = [[*HEADER, "note"], *series([1]), *([*row, "x"] for row in series([3, 5, 4]))]
+    assert load(rows, duplicates="first").kwh[0, 0] == 1
+
+
+def test_ids_that_look_the_same_are_one_meter(load):
+    names = ["Caf\u00e9 1", "Cafe\u0301 1", "Caf\u00e9\u00a01"]
+    rows = ([name, *row[1:]] for name, row in zip(names, series([2, 1, 3]), strict=True))
+    assert load([HEADER, *rows]).ids.tolist() == names[:1]
+
+
+def test_descriptions_name_no_file(load, tmp_path):
+    rows = [["time", "Wh"], *(row[1:] for row in series([1, "", -1, 2, 1]))]
+    readings = load(rows, "account-5550001.csv", meter_per_file=True)
+    assert readings.ids.tolist() == ["account-5550001"]
+    said = readings.describe() + json.dumps(readings.summary())
+    assert "5550001" not in said and tmp_path.name not in said
+
+
 def test_date_order(load):
     rows = [HEADER, *([m, f"{t:%d/%m/%Y %H:%M}", v] for m, t, v in series(USE[:48], "2024-02-01"))]
     with pytest.raises(InputError, match=r"line 2.*dates=day-first or dates=month-first"):
@@ -267,14 +286,10 @@ def test_resampled(load):
 def test_readings_built_from_arrays():
     days = np.array(["2024-01-01", "2024-01-03"], "datetime64[D]")
     readings = Readings(np.array(["a"]), np.zeros(2, np.int32), days, np.ones((2, 24), np.float32))
-    assert figures(readings, "readings", "total_kwh", "gaps", "missing_intervals") == [
-        48,
-        48,
-        1,
-        24,
-    ]
+    assert figures(readings) + figures(readings, "missing_intervals") == [48, 48, 1, 24]
 
 
+@pytest.mark.slow
 def test_readings_and_options_import_no_table_library():
     code = (
         "import sys, marl_grid.data.readings, marl_grid.data.options; "
