@@ -15,8 +15,8 @@ import pandas as pd
 import pytest
 
 from marl_grid.core.errors import InputError
-from marl_grid.data import scan, sheets
 from marl_grid.data.meters import read_feeders, read_labels, read_meters
+from marl_grid.data.table import sheets
 
 FORMS = Path(__file__).parents[2] / "../shared/data/forms"
 KWH = np.random.default_rng(0).integers(20, 900, (2, 2, 48)) / 1000  # meter, day, slot
@@ -255,7 +255,7 @@ def test_named_columns(load):
         load(rows)
     with pytest.raises(InputError, match=r"\('d', 'e'\). Set value=NAME"):
         load(rows, meter="a", time="b")
-    with pytest.raises(InputError, match=r"no column 'kwhs', which value=.*'kWh'"):
+    with pytest.raises(InputError, match=r"line 1: .*no column 'kwhs'. Set value=.*'kWh'"):
         load(TABLES["long"], value="kwhs")
 
 
@@ -308,7 +308,7 @@ def test_limits(load, monkeypatch, tmp_path):
     monkeypatch.setattr(sheets, "MAX_WORKBOOK_BYTES", 1000)
     with pytest.raises(InputError, match="Save it as CSV"):
         read_meters(workbook(tmp_path / "m.xlsx", a=TABLES["long"]))
-    monkeypatch.setattr(scan, "MAX_CELLS", 191)
+    monkeypatch.setattr("marl_grid.data.table.columns.MAX_VALUES", 191)
     with pytest.raises(InputError, match="limit of 191 values"):
         load(TABLES["long"])
 
@@ -326,6 +326,13 @@ def test_labels_and_feeders(write):
     assert read_labels(path) == {"007": 1, "8": 0}
     assert read_feeders(path) == {"007": "F1", "8": "F1", "9": "02"}
     assert read_labels(write("verdict,meter\nTRUE,a\n0,b\n")) == {"a": 1, "b": 0}
+    assert read_feeders(write("meter,feeder\na,1\nmeter,feeder\nb,2\n")) == {"a": "1", "b": "2"}
+
+
+def test_two_files_that_disagree_on_a_label(write):
+    files = [write(f"id,flag,2024-01-01,2024-01-02\na,{n},2,1\n", f"{n}.csv") for n in (0, 1)]
+    with pytest.raises(InputError, match=r"1\.csv, line 2: 'a'.* two labels"):
+        read_meters(files)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from marl_grid.data.cells import Cells
-from marl_grid.data.stamps import DAY
+from marl_grid.data.table.cells import Cells
+from marl_grid.data.table.stamps import DAY
 
 _IRISH_DAY_ZERO = np.datetime64("2008-12-31", "s").astype(np.int64)
 _HALF_HOUR = 1800
@@ -14,9 +14,9 @@ _HALF_HOUR = 1800
 
 def offset_at(instant: np.ndarray, zone: str) -> np.ndarray:
     # Placeholders such as 9999-12-31 are beyond what the zone rules can convert.
-    instant = np.clip(instant, -2e9, 9e9).astype(np.int64)
-    utc = pd.DatetimeIndex(instant.astype("datetime64[s]"), tz="UTC")
-    return utc.tz_convert(zone).tz_localize(None).to_numpy().astype(np.int64) - instant
+    instant = np.clip(np.nan_to_num(instant), -2e9, 9e9).astype("datetime64[s]")
+    local = pd.DatetimeIndex(instant.ravel(), tz="UTC").tz_convert(zone).tz_localize(None)
+    return (local.to_numpy().reshape(instant.shape) - instant).astype(np.float64)
 
 
 def offsets_of(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +29,7 @@ def offsets_of(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
 
 def irish_slots(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Wall-clock times and offsets for the Irish trial's codes: a day, then a half-hour from 1."""
-    coded = pc.match_substring_regex(cells.texts, r"^\d{3,5}$").to_numpy(zero_copy_only=False)
+    coded = cells.match(r"^\d{3,5}$")
     cells.refuse(cells.present & ~coded, "is not a day and slot, such as 19503.")
     day, slot = np.divmod(pc.if_else(coded, cells.texts, "0").cast(pa.int64()).to_numpy(), 100)
     midnight = _IRISH_DAY_ZERO + day * DAY
@@ -42,4 +42,4 @@ def irish_slots(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     offset = np.where(by_clock, offsets_of(wall, "Europe/Dublin")[0], offset)
     stray = (slot < 1) | (wall >= midnight + DAY)
     # A second off the grid keeps a stray slot from landing on the next day.
-    return np.where(coded, wall + stray, np.nan), offset.astype(np.float64)
+    return np.where(coded, wall + stray, np.nan), offset
