@@ -184,8 +184,8 @@ class Rollout:
         self._moved: Arrays = {}  # role -> whom the perturbation has misled
         if self.match.perturbation and not self.done:
             self.sent = self._perturb(self.match.perturbation, self.sent)
-        screened = self._filters.commit(self.sent, self.filter_draws())
-        self.observations, self.flags, self._filters_decisions = screened
+        filtered = self._filters.commit(self.sent, self.filter_draws())
+        self.observations, self.flags, self._filters_decisions = filtered
         for role, flagged in self.flags.items():
             acting = self.sent[f"{role}.acts"]
             counts = self._alarms.setdefault(role, np.zeros((2, 2, len(acting))))

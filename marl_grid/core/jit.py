@@ -6,7 +6,7 @@ from typing import Any
 from numba import njit
 
 
-def compiled[F: Callable[..., Any]](function: F, **options: Any) -> F:
+def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """numba's `njit`, cached on disk if there is anywhere to write."""
     try:
         return njit(cache=True, **options)(function)

@@ -61,9 +61,9 @@ class Role:
     def check(self, name: str, actions: Array, acting: Bools) -> Array:
         """The actions in their space's type. Those of masked agents become harmless ones."""
         space = self.actions
-        plain = isinstance(space, Discrete) and actions.dtype == np.int64
+        plain = actions.dtype == np.int64 and actions.shape == acting.shape
         # The usual case in one pass: as unsigned numbers, negative ones are huge.
-        if plain and actions.shape == acting.shape and actions.view(np.uint64).max() < space.n:  # type: ignore[union-attr]
+        if plain and isinstance(space, Discrete) and actions.view(np.uint64).max() < int(space.n):
             return actions
         shape = (*acting.shape, *(space.shape or ()))
         if actions.shape != shape or actions.dtype.kind not in "iuf":

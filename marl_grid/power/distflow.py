@@ -1,12 +1,11 @@
 """A balanced radial feeder under the linear DistFlow equations. Arrays are (..., buses)."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from marl_grid.core.arrays import Floats, Ints
+from marl_grid.core.jit import compiled
 from marl_grid.power.lines import Lines
 
 VOLTS = 400.0  # between phases
@@ -68,7 +67,7 @@ def _share(spare: Floats, wanted: Floats) -> Floats:
     return np.where(wanted > 1e-12, np.clip(spare / np.maximum(wanted, 1e-12), 0, 1), 1.0)
 
 
-@njit
+@compiled
 def _sweep(parent: Ints, r: Floats, x: Floats, kw: Floats, kvar: Floats, fall: Floats) -> None:
     """Turns loads into flows in place, from the ends inwards, and then adds up the falls."""
     for case in range(len(kw)):
@@ -79,7 +78,3 @@ def _sweep(parent: Ints, r: Floats, x: Floats, kw: Floats, kvar: Floats, fall: F
         for bus in range(len(parent)):
             own = 2000 * (r[bus] * kw[case, bus] + x[bus] * kvar[case, bus]) / VOLTS**2
             fall[case, bus] = own + (fall[case, parent[bus]] if parent[bus] >= 0 else 0.0)
-
-
-with suppress(RuntimeError):  # no folder can be written to, so each process compiles it
-    _sweep.enable_caching()

@@ -68,9 +68,11 @@ class Auction(Paper):
         sizes = {f"{size} a side": runs[f"{size}-a-side"] for size in SIZES}
         yield from _bidding(sizes)
         yield from _convergence(sizes)
-        sieges = {side: {name: _Siege(run, side) for name, run in sizes.items()} for side in SIDES}
-        yield from _attacks(sieges)
-        yield from _discriminators(sieges)
+        results = {
+            side: {name: _UnderAttack(run, side) for name, run in sizes.items()} for side in SIDES
+        }
+        yield from _attacks(results)
+        yield from _discriminators(results)
 
 
 class _Least(Script):
@@ -174,7 +176,7 @@ def _convergence(sizes: Mapping[str, Trained]) -> Iterator[Exhibit]:
     )
 
 
-class _Siege:
+class _UnderAttack:
     """One side of one market under attack. Utilities are (seeds, episodes), by perturbation."""
 
     def __init__(self, run: Trained, side: str) -> None:
@@ -217,15 +219,15 @@ class _Siege:
         return mean(100.0 * (self.left[attack][size or self.strongest] < self.calm - 1e-9))
 
 
-Sieges = Mapping[str, Mapping[str, _Siege]]
+AttackResults = Mapping[str, Mapping[str, _UnderAttack]]
 
 
-def _each(sieges: Sieges) -> dict[str, _Siege]:
-    return {f"{side}s, {size}": one for side, row in sieges.items() for size, one in row.items()}
+def _each(results: AttackResults) -> dict[str, _UnderAttack]:
+    return {f"{side}s, {size}": one for side, row in results.items() for size, one in row.items()}
 
 
-def _attacks(sieges: Sieges) -> Iterator[Exhibit]:
-    cases = _each(sieges)
+def _attacks(results: AttackResults) -> Iterator[Exhibit]:
+    cases = _each(results)
     rates = {
         name: {
             f"{a}, {size} kWh": one.success(a, size)
@@ -259,7 +261,7 @@ def _attacks(sieges: Sieges) -> Iterator[Exhibit]:
     )
     for side, what in (("buyer", "raises buyers' cost"), ("seller", "lowers sellers' profit")):
         damage = {
-            attack: {size: one.damage(attack) for size, one in sieges[side].items()}
+            attack: {size: one.damage(attack) for size, one in results[side].items()}
             for attack in ("FGSM", "noise", "FGSM on its own declaration")
         }
         yield Claim(
@@ -273,11 +275,11 @@ def _attacks(sieges: Sieges) -> Iterator[Exhibit]:
         )
     growth = {
         size: mean(one.shares(one.strongest) - one.shares(one.weakest))
-        for size, one in sieges["seller"].items()
+        for size, one in results["seller"].items()
     }
     noise = {
         size: percent(one.left["noise"][one.weakest] - one.left["noise"][one.strongest], one.calm)
-        for size, one in sieges["seller"].items()
+        for size, one in results["seller"].items()
     }
     yield Claim(
         "A larger perturbation costs sellers more",
@@ -288,7 +290,7 @@ def _attacks(sieges: Sieges) -> Iterator[Exhibit]:
         "The smallest perturbation is compared with the largest.",
     )
     excess = {}
-    for side, row in sieges.items():
+    for side, row in results.items():
         small, *_, large = row.values()
         excess[f"{side}s"] = mean(small.shares(small.strongest) - large.shares(large.strongest))
     yield Claim(
@@ -301,9 +303,9 @@ def _attacks(sieges: Sieges) -> Iterator[Exhibit]:
     )
 
 
-def _discriminators(sieges: Sieges) -> Iterator[Exhibit]:
+def _discriminators(results: AttackResults) -> Iterator[Exhibit]:
     for number, (side, least) in enumerate((("buyer", 80), ("seller", 60)), start=7):
-        row = sieges[side]
+        row = results[side]
         panels = [
             Sheet(
                 size,
@@ -325,8 +327,8 @@ def _discriminators(sieges: Sieges) -> Iterator[Exhibit]:
             "Screening success is recall. One network, 4 × 32, learns all sizes of perturbation.",
         )
     leads = {
-        size: mean(one.recalls - sieges["seller"][size].recalls)
-        for size, one in sieges["buyer"].items()
+        size: mean(one.recalls - results["seller"][size].recalls)
+        for size, one in results["buyer"].items()
     }
     yield Claim(
         "The buyers' discriminator is the better one",
@@ -337,7 +339,7 @@ def _discriminators(sieges: Sieges) -> Iterator[Exhibit]:
         "Recall is averaged over the sizes of perturbation.",
     )
     behind, bare = (
-        {name: one.damage(attack) for name, one in _each(sieges).items()}
+        {name: one.damage(attack) for name, one in _each(results).items()}
         for attack in ("FGSM behind the discriminator", "FGSM")
     )
     harmed = [name for name in bare if bare[name].low > 0]

@@ -66,5 +66,5 @@ class Advantages:
             )
         module.critic.train()
         raw = fresh.advantages(values, self.discount, self.method.gae_lambda)
-        advantages = (raw - raw.mean()) / max(1e-4, raw.std())
+        advantages = (raw - raw.mean()) / np.maximum(raw.std(), 1e-4)
         return {**fresh.columns, "advantages": advantages, "value_targets": raw + values}

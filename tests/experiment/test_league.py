@@ -94,7 +94,7 @@ def test_a_mixture_plays_each_episode_as_one_member_with_its_filters(smoke):
     ]
     own, first, second = (play.finish()["buyer", "utility"].total for play in plays)
     assert (first != second).any()
-    np.testing.assert_allclose(own, np.where(plays[0].sent["lot"] < 0.3, first, second))
+    np.testing.assert_allclose(own, np.where(plays[0].sent["mixture_draw"] < 0.3, first, second))
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_nested_mixtures_of_smoothed_members_are_played_and_attacked_as_those(sm
     attack = make_attack({"name": attack, "samples": 1}, simulation, "")
     plays = [rollout(one.match(simulation, attack), 30) for one in (outer, plain)]
     own, bare = (play.finish() for play in plays)
-    lot, key = plays[0].sent["lot"], ("buyer", "utility")
+    lot, key = plays[0].sent["mixture_draw"], ("buyer", "utility")
     np.testing.assert_allclose(own[key].total[lot >= 0.5], bare[key].total[lot >= 0.5])
     assert ((own["buyer", "recall"].total > 0) == (lot < 0.5)).all()
 

@@ -51,6 +51,6 @@ def test_a_time_limit_marks_the_last_row_of_each_agent_that_it_stopped():
     acting = np.array([[[1, 1, 0]], [[1, 0, 0]]], bool)
     steps = [{"features": np.zeros((count, 1))} for count in (2, 1)]
     whole = Transitions.from_steps(steps, acting, np.zeros(acting.shape))
-    part = whole.cut_short(acting, np.array([[True, False, True]]), np.array([[[7], [8], [9]]]))
+    part = whole.truncate(acting, np.array([[True, False, True]]), np.array([[[7], [8], [9]]]))
     both = Transitions.join([part, part])
-    assert (both.cut.tolist(), both.beyond.tolist()) == ([2, 5], [[7], [7]])
+    assert (both.truncated.tolist(), both.bootstrap_features.tolist()) == ([2, 5], [[7], [7]])

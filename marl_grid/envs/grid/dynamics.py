@@ -104,7 +104,7 @@ class Layers(Simulation):
         """Returns the traders' rewards."""
         settings, seats, wires, market = self.settings, self.seats, self.wires, state["market"]
         hours, load = 24 / settings.slots, state["load"][..., now.slot]
-        log = dict.fromkeys(LOG, np.zeros(len(load)))
+        log: Arrays = dict.fromkeys(LOG, np.zeros(len(load)))
         acting, placed = dict(state["ordering"]), state["ordering"]
         present = now.day >= state["suspended_until"]
         in_time = (

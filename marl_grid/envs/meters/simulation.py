@@ -39,8 +39,9 @@ class Meters(Fleet):
             "detector": Role(settings.meters, Discrete(2), reads, script="flagged", graded=True),
         }
         if count := len(self.attackers):
-            moves = Discrete(theft.MOVES.size)
-            self.roles["attacker"] = Role(count, moves, observations.EVADER, theft.MENUS, "honest")
+            self.roles["attacker"] = Role(
+                count, Discrete(theft.MOVES.size), observations.EVADER, theft.MENUS, "honest"
+            )
         self.threat, self.data = threat(self.reports), self.homes.data(self.pools, settings.history)
         self.presentation = Presentation(
             ("detector", "roc_auc"),

@@ -53,9 +53,10 @@ def test_robust_aggregate_winsorizes_and_chains():
         seen[f"{side}.market"] = np.array([[[21.2, 6.0]]])
     simulation = make_simulation({"name": "market"})
     draws = rollout(scripted(simulation).match(simulation), 1).draws
-    once, flags = FilterChain([RobustAggregate()]).commit(seen, draws)
+    once, flags, _ = FilterChain([RobustAggregate()], simulation.knowledge).commit(seen, draws)
     assert once["seller.market"][0, 0] == pytest.approx([(1 + 3 + 1 + 2 + 3) / 5, 6])
     assert not flags
-    twice, _ = FilterChain([RobustAggregate(), RobustAggregate(trim=9)]).commit(seen, draws)
+    both = [RobustAggregate(), RobustAggregate(trim=9)]
+    twice = FilterChain(both, simulation.knowledge).commit(seen, draws).observations
     assert twice["buyer.market"][0, 0] == pytest.approx([2, 6])
     assert seen["buyer.declared"][0, 1] == 100
