@@ -241,6 +241,72 @@ class Relay(ParallelEnv):
         return self.cues
 
 
+class Doors(ParallelEnv):
+    """Each takes one of three doors, of which one is shut. A higher door pays more. The rival's
+    door costs the walker as much."""
+
+    metadata = {"name": "doors"}
+    possible_agents = ["rival_0", "walker_0"]
+    max_cycles = 20
+
+    def __init__(self, mask_in="infos"):
+        self.mask_in = mask_in
+
+    def observation_space(self, agent):
+        seen = Box(-1, 1, (1,))
+        both = Dict({"observation": seen, "action_mask": Box(0, 1, (3,), np.int8)})
+        return both if self.mask_in == "observations" else seen
+
+    def action_space(self, agent):
+        return Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        self.rng, self.agents = np.random.default_rng(seed), self.possible_agents
+        return self._show()
+
+    def step(self, actions):
+        assert self.shut not in actions.values()
+        rival, walker = (actions[agent] for agent in self.agents)
+        seen, infos = self._show()
+        no = dict.fromkeys(self.agents, False)
+        return seen, {"rival_0": rival, "walker_0": walker - rival}, no, no, infos
+
+    def _show(self):
+        self.shut = self.rng.integers(3) if self.mask_in else None
+        seen, info = self.rng.uniform(-1, 1, 1).astype(np.float32), {}
+        mask = {"action_mask": (np.arange(3) != self.shut).astype(np.int8)}
+        if self.mask_in == "observations":
+            seen = {"observation": seen, **mask}
+        elif self.mask_in == "infos":
+            info = mask
+        return dict.fromkeys(self.agents, seen), dict.fromkeys(self.agents, info)
+
+
+class Nameless(ParallelEnv):
+    """It has no `possible_agents`."""
+
+
+class Prober(Perturbation):
+    """Asks its victim about false observations, and then moves nothing."""
+
+    probes: int = 1
+
+    def __call__(self, observations, surface, limits, victim, draws):
+        for _ in range(self.probes):
+            moved = surface.apply(observations, limits[1], victim.simulation.fields)
+            victim.player.act(victim.filters.probe(moved, draws)[-1], draws)
+        return np.zeros(limits[0].shape)
+
+
+class Undo(Filter):
+    """Would take the lie out of the published demand, if it knew the attacker's true need."""
+
+    def __call__(self, observations, state, draws):
+        declared = observations["buyer.declared"]
+        lie = (declared[:, -1:] - observations["attacker.need"]) / declared.shape[1]
+        return Filtered({"buyer.market": observations["buyer.market"] - lie[..., None] * [1, 0]})
+
+
 class Follower(Script):
     """A buyer who bids its value, but gives up when the published demand is huge."""
 

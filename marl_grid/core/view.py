@@ -80,16 +80,18 @@ class SimulationEnv(ParallelEnv):
             {role: chosen for role, (chosen, _) in gathered.items()},
             {role: acting for role, (_, acting) in gathered.items()},
         )
-        rewards, truncated, over = dict[str, float](), dict[str, bool](), self.rollout.done
+        rewards: dict[str, float] = {}
+        terminated, over = dict.fromkeys(self.agents, False), self.rollout.done
         for role, names in self.names.items():
             rewards.update(zip(names, by_role[role][0].tolist(), strict=True))
-            stopped = over and self.simulation.truncated(self.rollout.state, role)
-            each = [stopped] * len(names) if isinstance(stopped, bool) else stopped[0].tolist()
-            truncated.update(zip(names, each, strict=True))
-        if over:
-            self.agents = []
+            if over:
+                stopped = self.simulation.truncated(self.rollout.state, role)
+                ended = ~np.broadcast_to(stopped, (1, len(names)))[0]
+                terminated.update(zip(names, ended.tolist(), strict=True))
+                self.agents = []
+        # For all agents or none: RLlib resets only when all are terminated or all are truncated.
+        truncated = dict.fromkeys(terminated, over and not all(terminated.values()))
         observations, infos = self._observe()
-        terminated = {name: over and not stopped for name, stopped in truncated.items()}
         return observations, rewards, terminated, truncated, infos
 
     def state(self) -> Floats:

@@ -14,7 +14,7 @@ from marl_grid.core.features import Layout
 from marl_grid.core.filter import Examples, Filter, Filtered
 from marl_grid.core.knowledge import DEFENDERS
 from marl_grid.core.settings import Spec
-from marl_grid.core.simulation import Simulation
+from marl_grid.core.simulation import MASK, Simulation
 from marl_grid.defenses.usual import usual_values
 from marl_grid.networks.architectures import load_weights, make_architecture, weights_of
 from marl_grid.networks.player import NetworkPlayer
@@ -48,6 +48,7 @@ class Guard(Filter):
             raise InputError(f"role: '{role}' is no defending role. {hint}")
         twin = self.model_copy(update={"role": role, "network": network})
         fields = simulation.layout(role).fields
+        fields.pop(role + MASK, None)  # it is for the role's actions, and not the guard's
         changes = {
             name + _CHANGE: replace(field, low=-np.inf, high=np.inf, centre=0.0)
             for name, field in fields.items()

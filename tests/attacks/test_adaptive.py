@@ -6,8 +6,6 @@ import pytest
 import torch
 from art.attacks.evasion import FastGradientMethod, ProjectedGradientDescent
 from art.estimators.classification import PyTorchClassifier
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from toys import figure, rollout, screens, write_config
 
 import marl_grid
@@ -85,11 +83,11 @@ def test_averaging_finds_the_gradient_behind_a_random_filter():
 
 @pytest.mark.parametrize("env", ["market", "meters", "spectrum"])
 @pytest.mark.parametrize("name", PERTURBATIONS)
-@settings(max_examples=4)
-@given(budget=st.floats(0, 1), seed=st.integers(0, 100))
-def test_no_attack_leaves_its_surface_or_budget(env, name, budget, seed):
+@pytest.mark.parametrize("budget", [0, 0.4, 1])
+def test_no_attack_leaves_its_surface_or_budget(env, name, budget):
     simulation, victim = victim_in(env)
-    attack, struck = make_attack({"name": name}, simulation, ""), []
+    own = {"moments": 1} if name == "timed" else {}  # fewer than it has chances
+    attack, struck = make_attack({"name": name, **own}, simulation, ""), []
 
     class Watched(type(attack)):
         def __call__(self, observations, surface, limits, *rest):
@@ -101,9 +99,10 @@ def test_no_attack_leaves_its_surface_or_budget(env, name, budget, seed):
             return levers
 
     lineup = Lineup({}, {victim.role: victim})
-    rollout(lineup.match(simulation, Watched(**attack.model_dump())), 3, budget, seed=seed).finish()
-    assert budget or not struck
-    assert name != "timed" or np.all(np.sum(struck, axis=0) <= attack.moments)
+    rollout(lineup.match(simulation, Watched(**attack.model_dump())), 6, budget).finish()
+    assert np.any(struck) == (budget > 0)
+    if name == "timed" and budget:
+        assert np.sum(struck, axis=0).max() <= attack.moments < len(struck)
 
 
 def test_timing_spends_its_moments_where_the_victims_care_most():

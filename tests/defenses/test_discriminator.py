@@ -58,3 +58,27 @@ def test_a_refused_trader_does_not_trade(run):
     episode.play_step()
     bought = episode.state["buyer.traded"][:, :10]
     assert flagged.any() and not bought[flagged].any() and bought[~flagged].any()
+
+
+def test_it_learns_which_meters_were_tampered_with(tmp_path, monkeypatch):
+    """Two of 40 meters steal. Their honest neighbours must not be labelled as attacked."""
+    from marl_grid.defenses import discriminator
+
+    fit, given = discriminator.fit_classifier, []
+
+    def watched(network, rows, labels, *rest):
+        given.append((rows[labels, :48].mean(), rows[~labels, :48].mean()))
+        fit(network, rows, labels, *rest)
+
+    monkeypatch.setattr(discriminator, "fit_classifier", watched)
+    small = {"name": "discriminator", "updates": 1, "real": 1000, "attacked": 1000}
+    config = write_config(
+        tmp_path,
+        env={"name": "meters", "meters": 40, "attackers": 2, "days": 4, "history": 0},
+        budgets=[1],
+        stages=[{"name": "a", "filters": [small], "attack": "beta"}],
+        attacks={"beta": "beta"},
+    )
+    marl_grid.train(config, out=tmp_path / "run", quiet=True)
+    ((attacked, honest),) = given
+    assert 0.1 < attacked / honest < 0.4  # as a thief's factor is

@@ -1,13 +1,18 @@
 """What every environment must do."""
 
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
+from toys import screens, scripted
 
 from marl_grid import parallel_env
+from marl_grid.core.arrays import join_metrics
+from marl_grid.core.chain import Episodes, play
+from marl_grid.envs import make_simulation
 
 CASES = {
     "market": ("market", {}),
@@ -54,11 +59,13 @@ def episode(env, seed):
         env.action_space(agent).seed(place)
     steps = [env.reset(seed=seed)[0]]
     while env.agents:
-        seen, rewards, over, cut, infos = env.step(
+        seen, rewards, terminated, truncated, infos = env.step(
             {a: env.action_space(a).sample() for a in env.agents}
         )
         assert set(seen) == set(rewards) == set(infos) == set(env.possible_agents)
-        assert set(over.values()) == {not env.agents} and not any(cut.values())
+        assert {terminated[a] or truncated[a] for a in seen} == {not env.agents}
+        # RLlib's test for an episode's end.
+        assert (all(terminated.values()) or all(truncated.values())) == (not env.agents)
         steps.append(seen)
     return steps
 
@@ -69,6 +76,57 @@ def test_observations_stay_inside_their_spaces(make):
         for seen in episode(env, seed):
             for agent, vector in seen.items():
                 assert env.observation_space(agent).contains(vector), (agent, vector)
+
+
+def test_state_lies_in_its_space_and_follows_the_episode(make):
+    env = make()
+    first = episode(env, 0)[0]
+    last = env.state()
+    env.reset(seed=0)
+    assert env.state_space.contains(last) and env.state_space.contains(env.state())
+    np.testing.assert_array_equal(env.state(), np.concatenate(list(first.values())))
+
+
+@pytest.mark.parametrize(
+    ("case", "ended"),
+    [
+        ("market", {"buyer", "seller", "attacker"}),
+        ("meters", {"attacker"}),
+        ("spectrum", set()),
+        ("grid", {"buyer", "seller", "attacker"}),
+        ("foreign", set()),
+    ],
+)
+def test_a_time_limit_terminates_only_those_who_see_it_coming(case, ended):
+    env = parallel_env(CASES[case][0], **CASES[case][1])
+    env.reset(seed=0)
+    while env.agents:
+        _, _, terminated, truncated, _ = env.step(dict.fromkeys(env.agents))
+    assert terminated == {agent: agent.rpartition("_")[0] in ended for agent in terminated}
+    assert set(truncated.values()) == {case != "market"}
+
+
+@pytest.mark.parametrize(
+    ("case", "filters"),
+    [
+        ("market", ["plausibility"]),
+        ("meters", []),
+        ("spectrum", ["reputation", "occupancy"]),
+        ("grid", ["plausibility", "rate_limit"]),
+    ],
+)
+def test_no_metric_depends_on_how_episodes_are_batched(case, filters):
+    name, settings = CASES[case]
+    simulation = make_simulation(
+        {"name": name} | {k: settings[k] for k in settings.keys() - {"budget"}}
+    )
+    lineup = scripted(simulation, screens(simulation, *filters), attacker="random")
+    match, episodes = lineup.match(simulation), Episodes(0, "test", np.arange(6), [0, 1])
+    together = play(match, episodes)
+    apart = join_metrics([play(match, episodes.part(slice(e, e + 1))) for e in range(6)])
+    assert together.keys() == apart.keys()
+    for key, ratio in together.items():
+        np.testing.assert_allclose(apart[key], ratio, rtol=1e-6, atol=1e-9, err_msg=str(key))
 
 
 def test_a_seed_fixes_the_episodes_after_it_too(make):
@@ -92,3 +150,17 @@ def test_making_an_environment_imports_neither_ray_nor_torch():
             marl_grid.parallel_env(name).reset()
         assert not {"ray", "torch"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.slow
+def test_everything_imports_and_plays_where_no_cache_can_be_written():
+    code = """if True:
+        import importlib, pkgutil, marl_grid
+        for module in pkgutil.walk_packages(marl_grid.__path__, "marl_grid."):
+            importlib.import_module(module.name)
+        env = marl_grid.parallel_env("spectrum")
+        env.reset()
+        env.step(dict.fromkeys(env.agents))"""
+    # Permissions don't stop root, so numba is left with only a folder that nobody has named.
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | nowhere, check=True)

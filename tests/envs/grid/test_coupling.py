@@ -278,3 +278,16 @@ def test_a_guard_keeps_its_roles_clock(tmp_path):
     out = marl_grid.run(config, ["evaluation.episodes=3"], out=tmp_path / "run", quiet=True).folder
     assert pd.read_csv(out / "progress.csv").agent_steps.tolist() == [5 * 2 * 3 * 2]
     assert len(load_stage(out, "a").filters[0].weights["usual/buyer.market"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("means", "misled"),
+    [("lie", {"buyer", "seller"}), ("radio", {"scheduler"}), ("theft", {"detector"})],
+)
+def test_tampering_counts_only_in_its_own_layer(means, misled):
+    simulation, found = grid(), set()
+    play = rollout(scripted(simulation, attacker=saboteur(means)).match(simulation), 4)
+    while not play.done:
+        found |= {role for role in simulation.defenders if play.tampered(role).any()}
+        play.play_step()
+    assert found == misled

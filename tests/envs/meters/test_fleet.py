@@ -51,7 +51,8 @@ def test_reports_keep_to_the_budget_and_the_meters_resolution(action, budget, pe
     rounding = 0.005 * simulation.prices.sum()
     assert (state["hidden_money"] <= budget * state["bill"] + rounding).all()
     assert not state["tampered"][..., simulation.others].any()
-    assert budget or not state["tampered"].any()
+    if not budget:
+        assert not state["tampered"].any()
 
 
 def test_jokars_thefts_and_capping():
