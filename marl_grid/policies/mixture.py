@@ -42,9 +42,8 @@ class Mixture:
             own |= group(f"{_MEMBER}{member}", observations)
             seen = {name: values[rows] for name, values in own.items()}
             # Stretched to 0 to 1 again, for a member that is itself a mixture.
-            seen["mixture_draw"] = (
-                seen["mixture_draw"] - self.shares[:member].sum()
-            ) / self.shares[member]
+            start = self.shares[:member].sum()
+            seen["mixture_draw"] = (seen["mixture_draw"] - start) / self.shares[member]
             yield member, rows, seen, Draws(draws.key, draws.episodes[rows])
 
 

@@ -9,9 +9,9 @@ from marl_grid.core.arrays import Array, Arrays
 from marl_grid.core.draws import Draws
 from marl_grid.core.player import Script
 from marl_grid.envs.grid.threat import DIVISIONS, HIDDEN, LIES, MEANS, OPTIONS, Choice
+from marl_grid.envs.market.attacker import SIZES
 from marl_grid.envs.market.orders import LEVELS
-from marl_grid.envs.market.threat import SIZES
-from marl_grid.envs.spectrum.threat import POSES
+from marl_grid.envs.spectrum.attacker import POSES
 
 
 class Idle(Script):

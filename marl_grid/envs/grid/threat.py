@@ -17,9 +17,9 @@ from marl_grid.core.simulation import Role
 from marl_grid.core.threat import Stake, Threat
 from marl_grid.envs.grid.clock import Moment
 from marl_grid.envs.grid.dynamics import Layers, State
-from marl_grid.envs.market import threat as trader
+from marl_grid.envs.market import attacker as trader
 from marl_grid.envs.meters import theft
-from marl_grid.envs.spectrum import threat as radio
+from marl_grid.envs.spectrum import attacker as radio
 
 MEANS = "lie", "orders", "theft", "radio"
 # In quarters. The first gives all to lies.

@@ -8,11 +8,11 @@ from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.draws import Draws
 from marl_grid.core.simulation import Data, Simulation, Split
 from marl_grid.envs.market import ledger
+from marl_grid.envs.market.attacker import EXCESS_WORTH, Attacker
 from marl_grid.envs.market.clearing import Book, Trade, clear
 from marl_grid.envs.market.demand import Charging, Process, Stay, Steady
 from marl_grid.envs.market.orders import LEVELS, PRICES, SIGN, efficient_trade, order_book
 from marl_grid.envs.market.settings import MarketSettings
-from marl_grid.envs.market.threat import EXCESS_WORTH, Attacker
 
 # Sums over the episode so far, per trader. Under the sound rules, utility equals gains.
 _ACCOUNTS = ("utility", "gains", "energy", "volume", "money")

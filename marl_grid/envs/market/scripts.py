@@ -8,9 +8,9 @@ from pydantic import Field, field_validator
 from marl_grid.core.arrays import Array, Arrays, Ints
 from marl_grid.core.draws import Draws
 from marl_grid.core.player import Script
+from marl_grid.envs.market.attacker import LIES, MOVES, NO_LIE, SIZES, TRUTHFUL
 from marl_grid.envs.market.orders import LEVELS, ORDERS, PRICES, SIGN
 from marl_grid.envs.market.simulation import Market
-from marl_grid.envs.market.threat import LIES, MOVES, NO_LIE, SIZES, TRUTHFUL
 
 
 def _own_level(role: str, observations: Arrays) -> Ints:

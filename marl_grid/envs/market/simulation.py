@@ -38,7 +38,7 @@ class Market(Trading):
         if self.adversary:
             self.roles["attacker"] = self.adversary.role()
         self.fields = observations.fields(self)
-        self.threat = threat(settings, self.adversary, self.traders)
+        self.threat = threat(self)
         self.presentation = Presentation(
             ("all", "welfare"), draw_episode=partial(draw_episode, self)
         )

@@ -1,136 +1,18 @@
-"""The adversarial participant: what it can do, and the caps that the market holds it to.
-
-It is one more trader on its side, with a need and a value of its own, in the last column. Several
-that collude have the last columns, and an equal share of the budget each.
-"""
+"""The market's threat model: what perturbations may move, and how far."""
 
 from functools import partial
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
-from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints
-from marl_grid.core.jit import compiled
-from marl_grid.core.simulation import Role
+from marl_grid.core.arrays import Array, Arrays, Floats
 from marl_grid.core.threat import Surface, Threat
-from marl_grid.envs.market.orders import LEVELS, PRICES, SIGN
-from marl_grid.envs.market.settings import AttackerSettings, MarketSettings
-
-LIES = np.array([-1.0, -0.5, 0.0, 0.5, 1.0])  # shares of the largest lie
-# Shares of the largest order. The first stands for a truthful order, whose price isn't chosen.
-SIZES = np.array([np.nan, 0.0, 0.02, 0.2, 0.5, 1.0])
-# Its action is MOVES[lie, price level, size].
-MOVES = np.arange(len(LIES) * LEVELS * len(SIZES)).reshape(len(LIES), LEVELS, len(SIZES))
-NO_LIE, TRUTHFUL = 2, 0
-_LIE_OF_MOVE = np.repeat(LIES, MOVES[0].size)
-# Per kWh beyond its true need: a buyer has no use for it, and a seller must fetch it elsewhere.
-EXCESS_WORTH = {"buyer": 0.0, "seller": 2.0}
+from marl_grid.envs.market.attacker import Attacker
+from marl_grid.envs.market.dynamics import Trading
+from marl_grid.envs.market.orders import SIGN
 
 
-class Attacker:
-    def __init__(self, settings: AttackerSettings, largest_order: float) -> None:
-        self.settings, self.largest_order = settings, largest_order
-        self.side: str = settings.side
-        self.count, self.seats = settings.count, np.s_[:, -settings.count :]
-
-    def role(self) -> Role:
-        reads = ("need", "value", "market", "budget", "funds", "lie", *["seat"] * (self.count > 1))
-        return Role(
-            count=self.count,
-            actions=Discrete(MOVES.size),
-            reads=(*(f"attacker.{name}" for name in reads), "clock"),
-            menus={"lie": MOVES[:, 0, TRUTHFUL], "orders": MOVES[NO_LIE], "both": MOVES},
-            script="truthful",
-        )
-
-    def need(self, state: Arrays) -> Floats:
-        return state[f"{self.side}.need"][self.seats]
-
-    def funds(self, state: Arrays) -> Floats:
-        """Money that it may still lose: its cap, plus its profit so far."""
-        profit = state[f"{self.side}.utility"][self.seats]
-        return np.maximum(
-            state["loss_budget"][:, None] * self.settings.loss / self.count + profit, 0.0
-        )
-
-    def place_order(
-        self, state: Arrays, actions: Ints, acting: Bools, level: Ints, kwh: Floats
-    ) -> None:
-        """Write orders into the last columns of its side's price levels and kWh."""
-        own, need = state[f"{self.side}.level"], state[f"{self.side}.need"]
-        terms = SIGN[self.side], EXCESS_WORTH[self.side], self.largest_order
-        _place_order(actions, acting, own, need, self.funds(state), *terms, level, kwh)
-
-    def lie(self, state: Arrays, actions: Ints, acting: Bools) -> Floats:
-        """kWh added to its declared need, which can't go below zero."""
-        share = _LIE_OF_MOVE[actions] * acting / self.count
-        return np.maximum(share * self.largest_lie(state), -self.need(state))
-
-    def largest_lie(self, state: Arrays) -> Floats:
-        # A false report takes a step to appear, so the first slot is honest under every attack.
-        return (state["lie_budget"] * self.settings.lie * (state["slot"] > 0))[:, None]
-
-    def declaration_surface(self, victim: str, traders: int) -> Surface:
-        """The one number that a trader controls. It moves the published mean for everybody."""
-        column = np.eye(traders)[-self.count :]
-        mean = np.zeros((self.count, 2))
-        mean[:, list(SIGN).index(self.side)] = 1 / traders
-        moves: dict[str, Array] = {f"{side}.market": mean for side in SIGN}
-        moves[f"{self.side}.declared"] = column
-        return Surface(victim, moves, self._declaration_limits)
-
-    def _declaration_limits(self, state: Arrays) -> tuple[Floats, Floats]:
-        largest = self.largest_lie(state) / self.count
-        low = np.maximum(-largest, -self.need(state)) - state["lie"]
-        return low[:, None], (largest - state["lie"])[:, None]
-
-    def published_surface(self, victim: str, traders: int) -> Surface:
-        """The paper's masks, read as generously as possible: each victim's own need and its side's
-        published total are moved separately. No trader has this power."""
-        mean = np.zeros((2, 2))
-        mean[1, list(SIGN).index(victim)] = 1 / traders
-        moves = {f"{victim}.need": np.array([[1.0], [0.0]]), f"{victim}.market": mean}
-        return Surface(victim, moves, partial(self._published_limits, victim), real=False)
-
-    def _published_limits(self, victim: str, state: Arrays) -> tuple[Floats, Floats]:
-        need = state[f"{victim}.need"]
-        own = need[:, : -self.count] if victim == self.side else need
-        true = np.stack(np.broadcast_arrays(own, need.sum(axis=1, keepdims=True)), axis=2)
-        largest = np.broadcast_to(self.largest_lie(state)[:, None], true.shape)
-        return np.maximum(-largest, -true), largest
-
-
-@compiled
-def _place_order(
-    actions: Ints,
-    acting: Bools,
-    own_level: Ints,
-    needs: Floats,
-    funds: Floats,
-    sign: int,
-    excess_worth: float,
-    largest: float,
-    level: Ints,
-    kwh: Floats,
-) -> None:
-    for e, member in np.ndindex(actions.shape):
-        seat, money = member - actions.shape[1], funds[e, member]
-        chosen, size = divmod(actions[e, member] % (LEVELS * len(SIZES)), len(SIZES))
-        need, wanted = needs[e, seat], SIZES[size] * largest
-        if size == TRUTHFUL:
-            chosen, wanted = own_level[e, seat], min(need, largest)
-        # Cut the order so that no outcome can break the loss cap. At worst it all trades at the
-        # order's own price: first what the attacker needs, then the excess.
-        risk = max(sign * (PRICES[chosen] - PRICES[own_level[e, seat]]), 0.0)
-        if money < risk * need:
-            affordable = money / risk
-        else:
-            affordable = need + (money - risk * need) / (sign * (PRICES[chosen] - excess_worth))
-        level[e, seat], kwh[e, seat] = chosen, min(wanted, affordable) * acting[e, member]
-
-
-def threat(settings: MarketSettings, attacker: Attacker | None, traders: dict[str, int]) -> Threat:
-    own = settings.attacker
+def threat(market: Trading) -> Threat:
+    own, attacker = market.settings.attacker, market.adversary
     victim = next((name for name in (own.aim, own.side) if name in SIGN), "buyer")
     meaning = (
         f"Each unit of budget lets the attacker misstate its need by {own.lie:g} kWh in every "
@@ -139,11 +21,43 @@ def threat(settings: MarketSettings, attacker: Attacker | None, traders: dict[st
     if not attacker:
         return Threat(victim, budget_meaning=meaning)
     surfaces = {
-        "lie": attacker.declaration_surface(victim, traders[attacker.side]),
-        "published": attacker.published_surface(victim, traders[victim]),
+        "lie": _declaration(attacker, victim, market.traders[attacker.side]),
+        "published": _published(attacker, victim, market.traders[victim]),
     }
     return Threat(victim, "attacker", surfaces, _tampered, budget_meaning=meaning)
 
 
 def _tampered(state: Arrays) -> Arrays:
     return dict.fromkeys(SIGN, state["lie"].any(axis=1, keepdims=True))
+
+
+def _declaration(attacker: Attacker, victim: str, traders: int) -> Surface:
+    """The one number that a trader controls. It moves the published mean for everybody."""
+    mean = np.zeros((attacker.count, 2))
+    mean[:, list(SIGN).index(attacker.side)] = 1 / traders
+    moves: dict[str, Array] = {f"{side}.market": mean for side in SIGN}
+    moves[f"{attacker.side}.declared"] = np.eye(traders)[-attacker.count :]
+    return Surface(victim, moves, partial(_declaration_limits, attacker))
+
+
+def _declaration_limits(attacker: Attacker, state: Arrays) -> tuple[Floats, Floats]:
+    largest = attacker.largest_lie(state) / attacker.count
+    low = np.maximum(-largest, -attacker.need(state)) - state["lie"]
+    return low[:, None], (largest - state["lie"])[:, None]
+
+
+def _published(attacker: Attacker, victim: str, traders: int) -> Surface:
+    """The paper's masks, read as generously as possible: each victim's own need and its side's
+    published total are moved separately. No trader has this power."""
+    mean = np.zeros((2, 2))
+    mean[1, list(SIGN).index(victim)] = 1 / traders
+    moves = {f"{victim}.need": np.array([[1.0], [0.0]]), f"{victim}.market": mean}
+    return Surface(victim, moves, partial(_published_limits, attacker, victim), real=False)
+
+
+def _published_limits(attacker: Attacker, victim: str, state: Arrays) -> tuple[Floats, Floats]:
+    need = state[f"{victim}.need"]
+    own = need[:, : -attacker.count] if victim == attacker.side else need
+    true = np.stack(np.broadcast_arrays(own, need.sum(axis=1, keepdims=True)), axis=2)
+    largest = np.broadcast_to(attacker.largest_lie(state)[:, None], true.shape)
+    return np.maximum(-largest, -true), largest

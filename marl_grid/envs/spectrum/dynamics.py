@@ -7,7 +7,7 @@ import numpy as np
 from marl_grid.core.arrays import Arrays, Bools, Floats
 from marl_grid.core.draws import Draws
 from marl_grid.core.simulation import Simulation, Split
-from marl_grid.envs.spectrum import queues, threat
+from marl_grid.envs.spectrum import attacker, queues
 from marl_grid.envs.spectrum.settings import SpectrumSettings
 
 
@@ -131,7 +131,7 @@ class Radio(Simulation):
             )
         state["told"] = told = queues.tell(state["count"], state["interrupted"], self.weights)
         if moves is not None and stage < s.stages:
-            threat.act(s, state, moves, told)
+            attacker.act(s, state, moves, told)
             state["claim_rate"] = 0.98 * state["claim_rate"] + 0.02 * (told[:, 0, -1, 1] > 0)
         state["held"] = (state["held"] + 1) * (state["primary"] + state["posed"] > 0)
         state["first"] = state["stage"] % s.neighbourhoods

@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # matplotlib is slow to import
 
 def draw_timeline(settings: SpectrumSettings, figure: Figure, plays: Plays) -> None:
     from matplotlib import colormaps
-    from matplotlib.colors import ListedColormap
+    from matplotlib.colors import ListedColormap, NoNorm
     from matplotlib.patches import Patch
 
     shades = colormaps["Blues_r"](np.linspace(0.1, 0.7, len(settings.classes)))
@@ -22,6 +22,7 @@ def draw_timeline(settings: SpectrumSettings, figure: Figure, plays: Plays) -> N
         "attacker's SGU": "C3",
         **{f"class {n}": shade for n, shade in enumerate(shades, 1)},
     }
+    palette = ListedColormap(list(colours.values()))
     ranks = np.unique(-np.array(settings.weights), return_inverse=True)[1]
     holders = np.tile(4 + ranks, (settings.neighbourhoods, 1))
     if settings.attacker:
@@ -34,19 +35,8 @@ def draw_timeline(settings: SpectrumSettings, figure: Figure, plays: Plays) -> N
             grid[state["was_posed"][0], stage], grid[state["was_primary"][0], stage] = 2, 1
             channel = state["channel"][0]
             grid[channel[channel >= 0], stage] = holders[channel >= 0]
-        palette, edges = (
-            ListedColormap(list(colours.values())),
-            (0, grid.shape[1], len(grid) + 0.5, 0.5),
-        )
-        axes.imshow(
-            grid,
-            palette,
-            vmin=0,
-            vmax=len(colours),
-            aspect="auto",
-            interpolation="none",
-            extent=edges,
-        )
+        edges = 0, grid.shape[1], len(grid) + 0.5, 0.5
+        axes.imshow(grid, palette, NoNorm(), aspect="auto", interpolation="none", extent=edges)
         axes.set(title=label, ylabel="channel")
         axes.locator_params("y", nbins=4, integer=True, min_n_ticks=1)
     panels[-1].set_xlabel("stage")

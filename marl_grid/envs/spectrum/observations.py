@@ -5,9 +5,9 @@ import numpy as np
 from marl_grid.core.arrays import Arrays, Floats, Ints
 from marl_grid.core.features import Field
 from marl_grid.core.knowledge import OPERATOR
+from marl_grid.envs.spectrum.attacker import most_tokens
 from marl_grid.envs.spectrum.queues import REGULAR, URGENT, deal
 from marl_grid.envs.spectrum.settings import SpectrumSettings
-from marl_grid.envs.spectrum.threat import most_tokens
 
 SCHEDULER = ("scheduler.sgus", "scheduler.free", "channel.held")
 KNOWN_BY = dict.fromkeys(

@@ -9,10 +9,10 @@ from pydantic import Field
 from marl_grid.core.arrays import Array, Arrays, Floats
 from marl_grid.core.draws import Draws
 from marl_grid.core.player import Script
+from marl_grid.envs.spectrum.attacker import CLAIMS, MOVES, POSES
 from marl_grid.envs.spectrum.queues import EMERGENCIES, INTERRUPTED, PACKETS, WEIGHT
 from marl_grid.envs.spectrum.settings import SpectrumSettings
 from marl_grid.envs.spectrum.simulation import Spectrum
-from marl_grid.envs.spectrum.threat import CLAIMS, MOVES, POSES
 
 
 def weights(settings: SpectrumSettings, sgus: Floats) -> Floats:

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 from marl_grid.core.arrays import Arrays, Metrics
 from marl_grid.core.presentation import Presentation
 from marl_grid.core.simulation import Catalog, Data, Role, paths
-from marl_grid.envs.spectrum import observations, threat
+from marl_grid.envs.spectrum import attacker, observations, threat
 from marl_grid.envs.spectrum.dynamics import Radio
 from marl_grid.envs.spectrum.figures import draw_timeline
 from marl_grid.envs.spectrum.metrics import COLUMNS, radio_metrics
@@ -35,7 +35,7 @@ class Spectrum(Radio):
             )
         }
         if settings.attacker:
-            self.roles["attacker"] = threat.role()
+            self.roles["attacker"] = attacker.role()
         self.threat = threat.threat(settings)
         self.data = Data("All traffic is synthetic.", self.overload())
         draw, drawn = partial(draw_timeline, settings), ("was_posed", "was_primary", "channel")

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from toys import rollout, scripted
 
 from marl_grid.envs import make_simulation
+from marl_grid.envs.market.attacker import MOVES, NO_LIE, TRUTHFUL
 from marl_grid.envs.market.clearing import MECHANISMS
 from marl_grid.envs.market.orders import ORDERS
-from marl_grid.envs.market.threat import MOVES, NO_LIE, TRUTHFUL
 
 SIDES = ("buyer", "seller")
 RANDOM = {"buyer": "random", "seller": "random", "attacker": "random"}
