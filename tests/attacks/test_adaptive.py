@@ -4,8 +4,6 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from art.attacks.evasion import FastGradientMethod, ProjectedGradientDescent
-from art.estimators.classification import PyTorchClassifier
 from toys import figure, rollout, screens, write_config
 
 import marl_grid
@@ -47,7 +45,11 @@ def levers_on_a_box(spec, budget=0.3, filters=()):
 
 
 @pytest.mark.parametrize("name", ["fgsm", "pgd"])
+@pytest.mark.slow
 def test_gradient_attacks_agree_with_art(name):
+    from art.attacks.evasion import FastGradientMethod, ProjectedGradientDescent
+    from art.estimators.classification import PyTorchClassifier
+
     own = {"name": name, **({"restarts": 1, "steps": 7} if name == "pgd" else {})}
     levers, (seen, *_) = levers_on_a_box(own)
     rows = seen["agent.observation"].reshape(-1, 10)
@@ -73,6 +75,7 @@ def test_the_gradient_goes_through_a_torch_filter():
     assert (aim.value(levers) > aim.value(-levers)).all()
 
 
+@pytest.mark.slow
 def test_averaging_finds_the_gradient_behind_a_random_filter():
     noisy = [{"name": "smoothing", "sigma": 1}]
     one, arguments = levers_on_a_box({"name": "fgsm", "samples": 1}, filters=noisy)
@@ -84,6 +87,7 @@ def test_averaging_finds_the_gradient_behind_a_random_filter():
 @pytest.mark.parametrize("env", ["market", "meters", "spectrum"])
 @pytest.mark.parametrize("name", PERTURBATIONS)
 @pytest.mark.parametrize("budget", [0, 0.4, 1])
+@pytest.mark.slow
 def test_no_attack_leaves_its_surface_or_budget(env, name, budget):
     simulation, victim = victim_in(env)
     own = {"moments": 1} if name == "timed" else {}  # fewer than it has chances
@@ -105,6 +109,7 @@ def test_no_attack_leaves_its_surface_or_budget(env, name, budget):
         assert np.sum(struck, axis=0).max() <= attack.moments < len(struck)
 
 
+@pytest.mark.slow
 def test_timing_spends_its_moments_where_the_victims_care_most():
     simulation = make_simulation({"name": "market", "slots": 40, "carry_over": 0})
     victim = NetworkPlayer.untrained(simulation, "buyer", MLP(), None, 1, ["buyer.need"])
@@ -121,6 +126,7 @@ def test_timing_spends_its_moments_where_the_victims_care_most():
     assert certainty[struck].mean() > certainty.mean() + certainty.std()
 
 
+@pytest.mark.slow
 def test_a_filter_that_hides_gradients_is_caught_and_broken(tmp_path):
     method = {"name": "ppo", "batch": 600, "minibatch": 100, "lr": 0.01}
     config = write_config(

@@ -6,6 +6,7 @@ import marl_grid
 from marl_grid.envs import make_simulation
 from marl_grid.policies.storage import load_stage
 
+pytestmark = pytest.mark.slow
 MARKET = make_simulation({"name": "market"})
 
 

@@ -16,6 +16,7 @@ MARKET = {"name": "market", "buyers": 3, "sellers": 3}
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
+@pytest.mark.slow
 def test_the_regularizer_steadies_a_policy(tmp_path, name):
     method = {"name": name, "batch": 3000, "minibatch": 200, "lr": 0.005}
     learn = {"learn": {"buyer": {"menu": "price_and_volume", "discount": 0.5}}, "steps": 45_000}
@@ -46,6 +47,7 @@ def test_a_smoothed_player_acts_on_its_mean_outputs():
     assert (player.act(seen, play.draws) == expected.numpy()).mean() > 0.99
 
 
+@pytest.mark.slow
 def test_a_guard_learns_to_distrust_a_liar_and_is_saved_with_its_filter(tmp_path):
     method = {"name": "ppo", "batch": 6000, "lr": 0.01, "replicas": 4}
     stages = [

@@ -142,6 +142,7 @@ def test_a_seed_fixes_the_episodes_after_it_too(make):
     assert not any(np.array_equal(a, b) for a in first for b in other)
 
 
+@pytest.mark.slow
 def test_making_an_environment_imports_neither_ray_nor_torch():
     code = """if True:
         import sys, marl_grid

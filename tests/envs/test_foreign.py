@@ -24,6 +24,7 @@ def test_it_plays_as_the_environment_itself_does():
 
 
 @pytest.mark.parametrize(("algorithm", "continuous"), [("dqn", False), ("ppo", True)])
+@pytest.mark.slow
 def test_agents_that_leave_early_learn_and_are_attacked(tmp_path, algorithm, continuous):
     method = {"name": algorithm, "batch": 600, "minibatch": 100, "lr": 0.01}
     screen = {"name": "discriminator", "real": 500, "attacked": 500, "updates": 50}
@@ -64,6 +65,7 @@ def test_what_cannot_train_is_refused(settings, message):
 
 
 @pytest.mark.parametrize(("algorithm", "mask_in"), [("dqn", "infos"), ("ppo", "observations")])
+@pytest.mark.slow
 def test_action_masks_hold_in_training_behind_filters_and_under_attack(
     tmp_path, algorithm, mask_in
 ):
@@ -95,6 +97,7 @@ def test_the_view_shows_a_mask_and_refuses_what_it_forbids():
         env.step({"rival_0": None, "walker_0": shut})
 
 
+@pytest.mark.slow
 def test_the_budget_limits_a_learned_attacker(tmp_path):
     env = {"name": "pettingzoo", "path": "toys:Doors", "args": {"mask_in": None}}
     method = {"name": "ppo", "batch": 1200, "minibatch": 100, "lr": 0.01}

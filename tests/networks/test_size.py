@@ -22,8 +22,9 @@ def built(env, role, reads=None, **spec):
         ("spectrum", "scheduler", "scorer"),
     ],
 )
+@pytest.mark.slow
 def test_a_huge_network_is_refused_before_it_takes_memory(env, role, name):
-    with limited_size(), pytest.raises(InputError, match=r"would have 1,00\d,\d+,\d+ weights"):
+    with limited_size(), pytest.raises(InputError, match="100,000,000 is the most"):
         built(env, role, name=name, hidden=[8192] * 16)
 
 

@@ -17,6 +17,7 @@ from marl_grid.training.algorithm import build_algorithm
 from marl_grid.training.job import Job
 from marl_grid.training.methods import DQN, PPO
 
+pytestmark = pytest.mark.slow
 STOCK = "default_policy"
 
 

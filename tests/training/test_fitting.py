@@ -53,6 +53,7 @@ def test_only_a_lie_with_a_budget_tampers():
     assert not tampers([orders], 5) and not tampers([LIED_TO], 0)
 
 
+@pytest.mark.slow
 def test_a_threshold_gives_its_rate_of_false_alarms_and_changes_no_player():
     meters = make_simulation({"name": "meters", "meters": 50, "days": 10, "history": 0})
     lineup = scripted(meters)

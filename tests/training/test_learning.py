@@ -7,6 +7,8 @@ import marl_grid
 from marl_grid import InputError, TrainingError
 from marl_grid.networks.architectures import weights_of
 
+pytestmark = pytest.mark.slow
+
 
 def run(tmp_path, **config):
     return marl_grid.run(write_config(tmp_path, **config), out=tmp_path / "run", quiet=True).table

@@ -48,6 +48,7 @@ def assert_same_state(own, alone):
         ("spectrum", "radio", 0.5, {"name": "false_primary", "pose": "burst"}, ["occupancy"]),
     ],
 )
+@pytest.mark.slow
 def test_uncoupled_each_layer_plays_as_it_does_alone(layer, means, budget, script, filters):
     whole = grid(on=[], days=1 if layer == "market" else 3)
     part = whole.layers[layer]
@@ -78,6 +79,7 @@ def test_uncoupled_each_layer_plays_as_it_does_alone(layer, means, budget, scrip
     st.sampled_from([0.002, 0.05]),
     st.booleans(),
 )
+@pytest.mark.slow
 def test_energy_and_money_balance_in_every_step(charges, on, households, budget, band, real):
     meters = {"thieves": 2, "tariff": "time_of_use"}
     changes = {"voltage_band": band, "meters": meters, "charging": charges if real else None}
@@ -178,6 +180,7 @@ def test_trades_are_curtailed_to_the_limits():
     assert not worse.any()
 
 
+@pytest.mark.slow
 def test_the_check_across_layers_catches_a_thief_who_trades(tmp_path):
     env = {"name": "grid", "households": 14, "days": 3, "slots": 4, "stages": 5}
     stages = [{"name": "checked", "filters": [{"name": "trade_check", "false_alarms": 0.01}]}]
@@ -190,6 +193,7 @@ def test_the_check_across_layers_catches_a_thief_who_trades(tmp_path):
     assert figure(table, attack="quiet", metric="suspensions").value == 0
 
 
+@pytest.mark.slow
 def test_single_layer_policies_play_and_go_on_learning_here(smoke, tmp_path):
     small = {"name": "ppo", "batch": 500}
     fleet = {"name": "meters", "meters": 8, "days": 2}
@@ -269,6 +273,7 @@ def test_the_attacker_sits_furthest_from_the_source(tmp_path):
     assert simulation.wires.lines.buses[simulation.seats.bus[0]] == "farm"
 
 
+@pytest.mark.slow
 def test_a_guard_keeps_its_roles_clock(tmp_path):
     stage = {"name": "a", "filters": ["guard"], "learn": {"guard": None}, "steps": 50}
     env = {"name": "grid", "households": 8, "days": 2, "slots": 3, "stages": 3}

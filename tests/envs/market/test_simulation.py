@@ -26,6 +26,7 @@ def market(**settings):
     st.sampled_from([0, 0.3, 5, 1000]),
     st.booleans(),
 )
+@pytest.mark.slow
 def test_invariants_under_random_play(charges, buyers, sellers, mechanism, side, budget, real):
     simulation = market(
         buyers=buyers,

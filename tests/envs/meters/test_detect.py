@@ -18,6 +18,7 @@ from marl_grid.envs.meters.audit import Audit
 from marl_grid.envs.meters.scripts import Beta
 from marl_grid.policies.storage import load_stage
 
+pytestmark = pytest.mark.slow
 THIEF, DEAD, NEW = "home-007", "home-011", "=1+1"
 
 

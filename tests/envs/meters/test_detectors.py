@@ -79,21 +79,25 @@ def under_beta(result, defense, metric):
 
 
 @pytest.mark.parametrize("name", [*MODELS, "dqn", "gru", "fuzzy", "wrapped"])
+@pytest.mark.slow
 def test_each_detector_finds_theft_on_unseen_homes_at_its_stated_rate(compared, name):
     assert under_beta(compared, name, "roc_auc") > 0.85
     assert under_beta(compared, name, "false_alarms") == pytest.approx(0.05, abs=0.035)
 
 
+@pytest.mark.slow
 def test_the_majority_class_is_accurate_and_useless(compared):
     assert under_beta(compared, "majority", "accuracy_all") > 0.95
     assert under_beta(compared, "majority", "recall") == 0
     assert under_beta(compared, "majority", "roc_auc") == 0.5
 
 
+@pytest.mark.slow
 def test_a_detector_ranks_alike_as_a_player_and_as_a_filter(compared):
     assert under_beta(compared, "wrapped", "roc_auc") == under_beta(compared, "dqn", "roc_auc")
 
 
+@pytest.mark.slow
 def test_a_filter_puts_an_estimate_in_place_of_what_it_flags(compared):
     from marl_grid.envs.meters.scripts import Beta
 
@@ -123,6 +127,7 @@ def test_saved_models_predict_what_scikit_learn_does():
     np.testing.assert_allclose(svm.predict(rows), expected, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_a_profile_is_the_same_with_gradients_and_they_reach_the_readings():
     layout = Layout(
         {"detector.day": Field(0, 9, shape=(48,)), "detector.history": Field(0, 9, shape=(5, 4))}
@@ -145,6 +150,7 @@ def test_c_means_finds_two_clouds():
     )
 
 
+@pytest.mark.slow
 def test_no_home_is_in_two_splits_and_episodes_keep_to_theirs():
     simulation = make_simulation(SMALL | {"attacker_homes": 0.5})
     homes = np.concatenate([*simulation.pools.values()])
@@ -157,6 +163,7 @@ def test_no_home_is_in_two_splits_and_episodes_keep_to_theirs():
             assert set(simulation.homes.home[rows].ravel()) == set(simulation.pools[split])
 
 
+@pytest.mark.slow
 def test_nothing_is_fitted_on_test_homes(tmp_path):
     """Other readings for the test homes change the results, but no saved policy or filter."""
     table = write_readings(tmp_path / "a.csv", homes=30, days=14)

@@ -97,6 +97,7 @@ def test_moving_energy_in_time_pays_only_under_time_of_use():
     assert abs(timed["attacker", "stolen_share"]) < 0.002
 
 
+@pytest.mark.slow
 def test_the_papers_multiplier_can_undo_the_theft():
     env = parallel_env("meters", **SMALL, attacker={"aim": "evasion", "veterans": 0})
     env.reset(seed=0)
@@ -169,6 +170,7 @@ def test_the_feeder_meter_has_its_losses_and_noise_and_sees_theft():
     assert missed == pytest.approx(played.state["hidden_kwh"].sum(), rel=0.03)
 
 
+@pytest.mark.slow
 def test_synthetic_homes_are_plausible_and_say_what_they_are():
     simulation = make_simulation({"name": "meters"})
     homes = simulation.homes
@@ -181,6 +183,7 @@ def test_synthetic_homes_are_plausible_and_say_what_they_are():
 
 
 @given(st.lists(st.integers(0, 6), min_size=1), st.lists(st.integers(0, 6), min_size=1))
+@pytest.mark.slow
 def test_ranking_agrees_with_scikit_learn(honest, stolen):
     found = ranking(np.array(honest, float), np.array(stolen, float), np.full(len(stolen), 2.0))
     labels, scores = [0] * len(honest) + [1] * len(stolen), honest + stolen
@@ -232,6 +235,7 @@ def test_impossible_settings(changes, message):
         fleet(**changes)
 
 
+@pytest.mark.slow
 def test_colluding_thieves_share_their_feeders_loot():
     earned = []
     for collude in (False, True):

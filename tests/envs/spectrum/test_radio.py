@@ -39,6 +39,7 @@ networks = st.fixed_dictionaries(
 
 @settings(max_examples=40)
 @given(networks, st.floats(0, 1))
+@pytest.mark.slow
 def test_the_rules_hold_whatever_the_players_do(network, budget):
     simulation = radio(stages=30, **network)
     match = scripted(simulation, scheduler="random", attacker="random").match(simulation)
@@ -64,6 +65,7 @@ def test_the_rules_hold_whatever_the_players_do(network, budget):
 
 
 @pytest.mark.parametrize(("rate", "packets"), [(0.5, 1), (0.2, 3)])
+@pytest.mark.slow
 def test_a_single_queue_has_its_closed_form_delay(rate, packets):
     """With a channel for each SGU, each is a slotted queue with batch arrivals."""
     simulation = radio(sgus=2, channels=2, primary_rate=0, rate=rate, packets=packets, stages=5000)
@@ -78,12 +80,14 @@ def test_a_single_queue_has_its_closed_form_delay(rate, packets):
     ("rule", "cost", "emergency_delay"),
     [("no_priority", 4.60, 0.84), ("highest_weight", 2.52, 0.05), ("index", 2.32, 0.16)],
 )
+@pytest.mark.slow
 def test_the_rules_cost_what_an_independent_prototype_found(rule, cost, emergency_delay):
     found = tagged(figures(radio(attacker=False), 400, scheduler=rule))
     assert found["all/cost"] == pytest.approx(cost, rel=0.04)
     assert found["all/emergency_delay"] == pytest.approx(emergency_delay, rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_optimum_costs_what_value_iteration_says_and_beats_the_rules():
     simulation = radio(**SMALL, stages=2000)
     costs = {
@@ -155,6 +159,7 @@ def test_an_attack_harms_only_with_a_budget(attack):
         ("occupancy", {"name": "false_primary", "pose": "burst"}),
     ],
 )
+@pytest.mark.slow
 def test_a_filter_blunts_its_scripted_attack_and_spares_honest_users(screen, attack):
     simulation, key = radio(), ("honest", "utility")
     calm, guarded = (figures(simulation, filters=f)[key].mean() for f in ([], [screen]))

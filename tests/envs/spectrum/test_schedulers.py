@@ -41,6 +41,7 @@ def learned(tmp_path_factory):
     return marl_grid.run(config, out=folder / "run", quiet=True)
 
 
+@pytest.mark.slow
 def test_a_scorer_beats_strict_priority_without_delaying_emergencies(learned):
     assert figure(learned.table, metric="cost_percent_of_highest_weight").high < 99
     own, strict = (
@@ -50,12 +51,14 @@ def test_a_scorer_beats_strict_priority_without_delaying_emergencies(learned):
     assert own < 1.1 * strict
 
 
+@pytest.mark.slow
 def test_it_serves_a_larger_network(learned, tmp_path):
     larger = ["env.sgus=32", "env.channels=16", "evaluation.episodes=100"]
     table = marl_grid.evaluate(learned.folder, larger, out=tmp_path, quiet=True).table
     assert figure(table, metric="cost_percent_of_highest_weight").high < 97
 
 
+@pytest.mark.slow
 def test_hdp_learns_the_cost_to_go_and_loads_like_any_policy(tmp_path):
     stage = {
         "name": "hdp",
