@@ -20,8 +20,8 @@ from stock import StockPlayer, counts, stock_algorithm
 import marl_grid
 from marl_grid.core.chain import Episodes, play
 from marl_grid.evaluation.statistics import estimate
-from marl_grid.experiment.loading import load_config
-from marl_grid.experiment.plan import Plan
+from marl_grid.plan.loading import load_config
+from marl_grid.plan.plan import Plan
 from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.storage import load_stage
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 import marl_grid
-from marl_grid.experiment.loading import dump_config, load_config
+from marl_grid.plan.loading import dump_config, load_config
 
 
 def run_part(preset, stages, attacks, overrides=(), out=None):

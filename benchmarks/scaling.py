@@ -38,11 +38,11 @@ def costs():
     import ray
     import torch
 
-    from marl_grid.experiment.loading import load_config
-    from marl_grid.experiment.plan import Plan
+    from marl_grid.plan.loading import load_config
+    from marl_grid.plan.plan import Plan
     from marl_grid.training.algorithm import build_algorithm
-    from marl_grid.training.job import Job
     from marl_grid.training.local_ray import local_ray
+    from marl_grid.training.ray_internals import learners_of
     from marl_grid.training.runner import Sample
 
     torch.set_num_threads(1)
@@ -52,22 +52,21 @@ def costs():
     with local_ray(1):
         echo = ray.remote(lambda weights: None)
         for title, (preset, name) in cases.items():
-            step = Plan(load_config(preset)).steps[name]
-            discounts = dict.fromkeys(step.stage.learn, 0.9)
-            job = Job(step.matches(step.lineup), discounts, step.method, 1, step.budgets, 0)
+            setup = Plan(load_config(preset)).setups[name]
+            job = setup.job(setup.lineup())
             ours = build_algorithm(job)
-            sample, learner = ours.sample(0.5), ours.learner_group._learner
+            sample, learner = ours.sample(0.5), learners_of(ours.learner_group)[0]
             play = timed(lambda a=ours: a.sample(0.5))
             # Python's overhead for each step doesn't shrink with a runner's share of the episodes.
             least = timed(
-                lambda a=ours, n=step.method.replicas: a.local_runner.sample(
+                lambda a=ours, n=setup.method.replicas: a.local_runner.sample(
                     numbers=np.arange(n), weights=a.weights, progress=0.5
                 )
             )
             move = timed(lambda s=sample: Sample.join([ray.get(ray.put(s))] * 2)) / 2
             learn = timed(lambda s=sample, one=learner: one.learn(s.transitions, 0.5, 0))
             call = timed(lambda a=ours: ray.get(echo.remote(a.weights)))
-            worlds = job.episodes_per_round // step.method.replicas
+            worlds = job.episodes_per_round // setup.method.replicas
             gains = [
                 (play + learn) / (least + (play - least) / n + move + learn + call * n)
                 for n in (min(cores - 1, worlds) for cores in (16, 256))

@@ -104,21 +104,21 @@ class StockPlayer(Player):
 def stock_algorithm(plan, envs):
     """`envs` is how many copies of the environment its runner steps together."""
     logging.disable(logging.WARNING)
-    (step,) = plan.steps.values()
-    stage, method, simulation = step.stage, step.method, plan.simulation
+    (setup,) = plan.setups.values()
+    stage, method, simulation = plan.config.stages[0], setup.method, plan.simulation
     settings = dict(plan.config.env)
     name = settings.pop("name")
-    tables = {role: step.lineup.players[role].table for role in stage.learn}
+    tables = {role: setup.lineup().players[role].table for role in stage.learn}
     factored = all(table is not None for table in tables.values())
 
-    players = step.matches(step.lineup)[0].players
+    players = setup.matches(setup.lineup())[0].players
     scripts = {role: player for role, player in players.items() if role not in stage.learn}
     layouts = {role: players[role].layout for role in stage.learn}
 
     def make(_):
         if name == "pettingzoo":  # as it is, without our view around it
             return ParallelPettingZooEnv(resolve_name(settings["path"])(**settings["args"]))
-        env = marl_grid.parallel_env(name, budget=step.budgets[-1], **settings)
+        env = marl_grid.parallel_env(name, budget=setup.recipe.budgets[-1], **settings)
         env = Menus(env, tables) if factored else env
         return ParallelPettingZooEnv(Learners(env, scripts, layouts) if scripts else env)
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from marl_grid.experiment.loading import load_config
+from marl_grid.plan.loading import load_config
 
 HERE = Path(__file__).parent
 # Stock RLlib is tried with each of these numbers of environments, and its best counts.
@@ -35,47 +35,49 @@ STOCK_ENVS = {
 def prepare(config):
     import torch
 
-    from marl_grid.experiment.plan import Plan
+    from marl_grid.plan.plan import Plan
 
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     plan = Plan(load_config(config))
-    (step,) = plan.steps.values()
-    per_episode = sum(plan.simulation.decisions(role) for role in step.stage.learn)
-    return plan, step, -(-step.method.batch // per_episode), per_episode
+    (setup,) = plan.setups.values()
+    per_episode = sum(plan.simulation.decisions(role) for role in setup.recipe.stage.learn)
+    return plan, setup, -(-setup.method.batch // per_episode), per_episode
 
 
 def ours(config):
-    _, step, episodes, per_episode = prepare(config)
+    _, setup, episodes, per_episode = prepare(config)
     with tempfile.TemporaryDirectory() as out:
         command = [Path(sys.executable).with_name("marl-grid"), "train", config, "--out", out]
         subprocess.run(command, check=True, capture_output=True)
         last = pd.read_csv(Path(out, "progress.csv")).iloc[-1]
-    method, rounds = step.method, last.agent_steps / (episodes * per_episode)
+    method, rounds = setup.method, last.agent_steps / (episodes * per_episode)
     if method.name == "ppo":
         trained = last.agent_steps * method.epochs
     else:
-        trained = rounds * method.updates * method.minibatch * len(step.stage.learn)
+        trained = rounds * method.updates * method.minibatch * len(setup.recipe.stage.learn)
     return last.agent_steps, trained, last.seconds
 
 
 def bare_loop(config, seconds):
     import bare
 
-    plan, step, episodes, _ = prepare(config)
-    loop = getattr(bare, step.method.name)
-    loop(plan.simulation, step.stage, step.method, episodes, 1)  # imports and compilation
-    return loop(plan.simulation, step.stage, step.method, episodes, seconds)
+    plan, setup, episodes, _ = prepare(config)
+    loop = getattr(bare, setup.method.name)
+    loop(
+        plan.simulation, plan.config.stages[0], setup.method, episodes, 1
+    )  # imports and compilation
+    return loop(plan.simulation, plan.config.stages[0], setup.method, episodes, seconds)
 
 
 def products_alone(config, seconds):
     """The ceiling for any PPO: its networks' matrix products, in the cache, and nothing else."""
     import torch
 
-    _, step, _, _ = prepare(config)
-    rows, epochs, products = step.method.minibatch, step.method.epochs, []
-    for role, learner in step.stage.learn.items():
-        player = step.lineup.players[role]
+    plan, setup, _, _ = prepare(config)
+    rows, epochs, products = setup.method.minibatch, setup.method.epochs, []
+    for role, learner in plan.config.stages[0].learn.items():
+        player = setup.lineup().players[role]
         for outputs in (player.head.outputs, 1):
             widths = player.layout.width, *learner.network["hidden"], outputs
             for layer, (before, after) in enumerate(pairwise(widths)):
@@ -86,7 +88,7 @@ def products_alone(config, seconds):
     while time.perf_counter() - start < seconds:
         for left, right in products:
             torch.mm(left, right)
-        steps += rows * len(step.stage.learn)
+        steps += rows * len(setup.recipe.stage.learn)
     return steps, steps * epochs, time.perf_counter() - start
 
 

@@ -52,8 +52,8 @@ BEST = {"ours": "m", "stock": "i"}  # the winners of `tune`
 def make_plan(name, seed, side):
     import torch
 
-    from marl_grid.experiment.loading import load_config
-    from marl_grid.experiment.plan import Plan
+    from marl_grid.plan.loading import load_config
+    from marl_grid.plan.plan import Plan
 
     torch.set_num_threads(1)
     method, hidden = CANDIDATES[name]
@@ -73,12 +73,10 @@ def make_plan(name, seed, side):
 def rounds_of_ours(plan):
     from marl_grid.networks.architectures import load_weights
     from marl_grid.training.algorithm import build_algorithm
-    from marl_grid.training.job import Job
 
-    (step,) = plan.steps.values()
-    match = step.lineup.match(plan.simulation)
-    discounts = {role: learner.discount for role, learner in step.stage.learn.items()}
-    job = Job([match], discounts, step.method, step.stage.steps, [0], plan.config.seed[0])
+    (setup,) = plan.setups.values()
+    job = replace(setup.job(setup.lineup()), budgets=[0], seed=plan.config.seed[0])
+    (match,) = job.matches
     build_algorithm(job).training_step()  # loads the compiled loops, as stock's set-up does
     algorithm = build_algorithm(job)
     while True:
@@ -91,9 +89,9 @@ def rounds_of_ours(plan):
 def rounds_of_stock(plan):
     from stock import StockPlayer, stock_algorithm
 
-    (step,) = plan.steps.values()
-    match = step.lineup.match(plan.simulation)
-    with stock_algorithm(plan, envs=step.method.batch // 400) as algorithm:
+    (setup,) = plan.setups.values()
+    match = setup.lineup().match(plan.simulation)
+    with stock_algorithm(plan, envs=setup.method.batch // 400) as algorithm:
         players = {role: StockPlayer(algorithm, player) for role, player in match.players.items()}
         while True:
             yield replace(match, players=players)

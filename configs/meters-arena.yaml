@@ -20,6 +20,14 @@ stages:
       learn: {attacker: {menu: reports, discount: 0.8}}
       algorithm: {name: ppo, batch: 20_000, minibatch: 1000, lr: 0.005, entropy: 0.005, replicas: 4}
       steps: 600_000
+  # Among so many thieves it learns quickly. It has adapted once it has also learned in the real fleet.
+  - &lone
+    name: lone_vs_one_day
+    base: one_day
+    env: {fine: 0}
+    learn: {attacker: {discount: 0.8, start: evader_vs_one_day}}
+    algorithm: {name: ppo, batch: 4000, minibatch: 500, lr: 0.003, entropy: 0.005, replicas: 4}
+    steps: 40_000
 
   # The paper's defense: one day, trained once on the attacks of its time.
   - <<: *detector
@@ -27,6 +35,10 @@ stages:
     attack: [beta, fgsm, evader_vs_one_day]
     learn: {detector: {discount: 0, start: one_day, false_alarms: 0.05}}
   - {<<: *evader, name: evader_vs_published, base: published}
+  - <<: *lone
+    name: lone_vs_published
+    base: published
+    learn: {attacker: {discount: 0.8, start: evader_vs_published}}
 
   - <<: *detector
     name: history
@@ -44,6 +56,10 @@ stages:
         learn: {detector: {discount: 0, start: history, false_alarms: 0.05}}
         steps: 300_000
       episodes: 12
+  - <<: *lone
+    name: lone_vs_league
+    base: league
+    learn: {attacker: {discount: 0.8, start: league-attacker}}
 
   - name: chain
     attack: league-attacker
@@ -51,11 +67,10 @@ stages:
       - {name: trained, stage: history, false_alarms: 0.015}
       - {name: own_history, false_alarms: 0.005}
       - {name: feeder_balance, false_alarms: 0.03}
-  - name: evader_vs_chain
+  - <<: *lone
+    name: evader_vs_chain
     base: chain
-    env: {meters: 200, fine: 0}
     learn: {attacker: {discount: 0.8, start: league-attacker}}
-    algorithm: {name: ppo, batch: 4000, minibatch: 500, lr: 0.003, entropy: 0.005, replicas: 4}
     steps: 300_000
 
 attacks:

@@ -24,6 +24,14 @@ stages:
     learn: {attacker: {menu: reports, discount: 0.8}}
     algorithm: {name: ppo, batch: 20_000, minibatch: 1000, lr: 0.005, entropy: 0.005, replicas: 4}
     steps: 800_000
+  # Among so many thieves it learns quickly. It has adapted once it has also learned in the real fleet.
+  - &lone
+    name: lone_vs_one_day
+    base: one_day
+    env: {fine: 0}
+    learn: {attacker: {discount: 0.8, start: evader_vs_one_day}}
+    algorithm: {name: ppo, batch: 4000, minibatch: 500, lr: 0.003, entropy: 0.005, replicas: 4}
+    steps: 40_000
   - name: boosting_one_day
     env: *balanced
     budgets: [1]
@@ -32,6 +40,10 @@ stages:
 
   - {<<: *detector, name: history, learn: {detector: {<<: *learner, reads: null}}}
   - {<<: *evader, name: evader_vs_history, base: history}
+  - <<: *lone
+    name: lone_vs_history
+    base: history
+    learn: {attacker: {discount: 0.8, start: evader_vs_history}}
   - {name: boosting_history, env: *balanced, budgets: [1], attack: beta, filters: [boosting]}
 
   - <<: *detector
@@ -40,6 +52,10 @@ stages:
     attack: [beta, fgsm, evader_vs_history, scale, window, jitter, noisy_mean, cap, replay, repeat]
     learn: {detector: {discount: 0, start: history, false_alarms: 0.05}}
   - {<<: *evader, name: evader_vs_hardened, base: hardened}
+  - <<: *lone
+    name: lone_vs_hardened
+    base: hardened
+    learn: {attacker: {discount: 0.8, start: evader_vs_hardened}}
 
   - name: chain
     attack: evader_vs_hardened
@@ -48,12 +64,10 @@ stages:
       - {name: own_history, false_alarms: 0.005}
       - {name: feeder_balance, false_alarms: 0.03}
   # A feeder's balance depends on how many steal, so this evader learns alone on its feeder.
-  - <<: *evader
+  - <<: *lone
     name: evader_vs_chain
     base: chain
-    env: {meters: 200, fine: 0}
     learn: {attacker: {discount: 0.8, start: evader_vs_hardened}}
-    algorithm: {name: ppo, batch: 4000, minibatch: 500, lr: 0.003, entropy: 0.005, replicas: 4}
     steps: 600_000
 
 attacks:

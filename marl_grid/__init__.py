@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from marl_grid.core.player import Script
     from marl_grid.data.meters import read_meters
     from marl_grid.defenses.differentiable import DifferentiableFilter
+    from marl_grid.detection.commands import detect
     from marl_grid.envs import parallel_env
     from marl_grid.envs.market.clearing import clear_auction
-    from marl_grid.experiment.commands import evaluate, resume, run, train
-    from marl_grid.experiment.detection import detect
     from marl_grid.policies.policy import load_policy
     from marl_grid.reproduction.commands import reproduce
+    from marl_grid.runs.commands import evaluate, resume, run, train
 
 # Imported on first use: torch and Ray take seconds, and an environment needs neither.
 _HOMES = {
@@ -27,15 +27,15 @@ _HOMES = {
     "Script": "core.player",
     "TrainingError": "core.errors",
     "clear_auction": "envs.market.clearing",
-    "detect": "experiment.detection",
-    "evaluate": "experiment.commands",
+    "detect": "detection.commands",
+    "evaluate": "runs.commands",
     "load_policy": "policies.policy",
     "parallel_env": "envs",
     "read_meters": "data.meters",
     "reproduce": "reproduction.commands",
-    "resume": "experiment.commands",
-    "run": "experiment.commands",
-    "train": "experiment.commands",
+    "resume": "runs.commands",
+    "run": "runs.commands",
+    "train": "runs.commands",
 }
 __all__ = [
     "DifferentiableFilter",

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from marl_grid.core.errors import InputError, TrainingError
+from marl_grid.core.imports import trusting
 from marl_grid.reproduction import PAPERS
 
 app = typer.Typer(
@@ -32,6 +33,9 @@ Out = Annotated[
 Address = Annotated[
     str | None,
     typer.Option(metavar="ADDR", help="A Ray cluster: HOST:PORT or auto. By default, RAY_ADDRESS."),
+]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Let saved runs import the code that they name.")
 ]
 Files = Annotated[
     list[str],
@@ -75,24 +79,32 @@ def _leave_quickly() -> None:
 
 @app.command()
 def run(
-    config: ConfigName, overrides: Overrides = None, out: Out = None, address: Address = None
+    config: ConfigName,
+    overrides: Overrides = None,
+    out: Out = None,
+    address: Address = None,
+    trust: Trust = False,
 ) -> None:
     """Train, evaluate and write the report."""
-    from marl_grid.experiment import commands
+    from marl_grid.runs import commands
 
     with _one_message():
-        commands.run(config, overrides or [], out=out, address=address)
+        commands.run(config, overrides or [], out=out, address=address, trust=trust)
 
 
 @app.command()
 def train(
-    config: ConfigName, overrides: Overrides = None, out: Out = None, address: Address = None
+    config: ConfigName,
+    overrides: Overrides = None,
+    out: Out = None,
+    address: Address = None,
+    trust: Trust = False,
 ) -> None:
     """Train only."""
-    from marl_grid.experiment import commands
+    from marl_grid.runs import commands
 
     with _one_message():
-        commands.train(config, overrides or [], out=out, address=address)
+        commands.train(config, overrides or [], out=out, address=address, trust=trust)
 
 
 @app.command()
@@ -100,15 +112,16 @@ def resume(
     run: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")],
     overrides: Overrides = None,
     address: Address = None,
+    trust: Trust = False,
 ) -> None:
     """Finish a run or a reproduction, or train a run longer."""
-    from marl_grid.experiment import commands
     from marl_grid.reproduction.commands import go_on
     from marl_grid.reproduction.request import REQUEST
+    from marl_grid.runs import commands
 
     with _one_message():
         finish = go_on if (run / REQUEST).exists() else commands.resume
-        finish(run, overrides or [], address=address)
+        finish(run, overrides or [], address=address, trust=trust)
 
 
 @app.command()
@@ -135,12 +148,13 @@ def evaluate(
     ],
     out: Out = None,
     address: Address = None,
+    trust: Trust = False,
 ) -> None:
     """Play saved attackers against saved defenses, within or across runs."""
-    from marl_grid.experiment import commands
+    from marl_grid.runs import commands
 
     with _one_message():
-        commands.evaluate(*_paths_and_settings(arguments), out=out, address=address)
+        commands.evaluate(*_paths_and_settings(arguments), out=out, address=address, trust=trust)
 
 
 @app.command()
@@ -180,34 +194,37 @@ def detect(
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Known thieves, to score the ranking by.")
     ] = None,
+    trust: Trust = False,
 ) -> None:
     """Rank your meters with a trained detector, most suspicious first."""
-    from marl_grid.experiment import detection
+    from marl_grid.detection import commands
 
     files, settings = _paths_and_settings(arguments)
     extra: dict[str, Any] = {
         "feeders": feeders,
         "feeder_readings": feeder_readings,
         "labels": labels,
+        "trust": trust,
     }
     of_feeders = [word.removeprefix("feeder.") for word in settings if word.startswith("feeder.")]
     with _one_message():
         options = _options([word for word in settings if not word.startswith("feeder.")])
         options["feeder_options"] = _options(of_feeders, "feeder")
-        found = detection.detect(run, files, out=out, stage=stage, trial=trial, **extra, **options)
+        found = commands.detect(run, files, out=out, stage=stage, trial=trial, **extra, **options)
     print(*found.notes, f"Ranking: {out}", sep="\n")
 
 
 @app.command("config")
-def show_config(config: ConfigName, overrides: Overrides = None) -> None:
+def show_config(config: ConfigName, overrides: Overrides = None, trust: Trust = False) -> None:
     """Check a config, and print it with every default filled in."""
-    from marl_grid.experiment.loading import dump_config, load_config
+    from marl_grid.plan.loading import dump_config, load_config
 
     with _one_message():
         loaded = load_config(config, overrides or [])
-        from marl_grid.experiment.launch import Experiment
+        from marl_grid.plan.experiment import Experiment
 
-        experiment = Experiment(loaded)
+        with trusting(trust, loaded.model_dump_json()):
+            experiment = Experiment(loaded)
     print(dump_config(experiment.config), end="")
     for warning in experiment.warnings():
         print(f"Warning: {warning}", file=sys.stderr)
@@ -220,8 +237,8 @@ def show_list() -> None:
     from marl_grid.core.player import SCRIPTS
     from marl_grid.defenses import FILTERS
     from marl_grid.envs import ENVIRONMENTS, simulation_class
-    from marl_grid.experiment.presets import presets
     from marl_grid.networks import NETWORKS
+    from marl_grid.plan.presets import presets
     from marl_grid.training import ALGORITHMS
 
     print("Presets")

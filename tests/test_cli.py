@@ -14,11 +14,11 @@ def test_train_then_evaluate_with_a_filter_from_the_working_folder(command, tmp_
     trained = command("train", "market-smoke", "stages.robust.filters=[mine:Idle]", "--out", "a=b")
     assert trained.returncode == 0, trained.stderr
     assert "WARNING" not in trained.stderr and not (tmp_path / "a=b/results.csv").exists()
-    evaluated = command("evaluate", "a=b")
+    evaluated = command("evaluate", "a=b", "--trust")
     assert evaluated.returncode == 0, evaluated.stderr
     assert "Worst attack" in evaluated.stdout
     assert {path.name for path in (tmp_path / "a=b").iterdir()} == {
-        *("config.yaml", "progress.csv", "results.csv", "report.html"),
+        *("config.yaml", "progress.csv", "results.csv", "verdict.csv", "report.html"),
         *("tensorboard", "checkpoints", "policies", "run.json", ".lock"),
     }
 

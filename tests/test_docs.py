@@ -15,9 +15,9 @@ from typer.testing import CliRunner
 
 from marl_grid.cli import app
 from marl_grid.data.synthetic import SyntheticHomes, synthetic_fleet
-from marl_grid.experiment import loading
-from marl_grid.experiment.plan import Plan
-from marl_grid.experiment.presets import presets
+from marl_grid.plan import loading
+from marl_grid.plan.plan import Plan
+from marl_grid.plan.presets import presets
 from marl_grid.training.local_ray import local_ray
 
 ROOT = Path(__file__).parent.parent
@@ -83,7 +83,7 @@ def test_python(code, desk, monkeypatch):
 @pytest.mark.parametrize(("page", "text"), all_blocks("yaml"))
 def test_configs(text, desk):
     (desk / "example.yaml").write_text(text)
-    assert Plan(loading.load_config(desk / "example.yaml")).steps
+    assert Plan(loading.load_config(desk / "example.yaml")).nodes
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)

@@ -318,3 +318,9 @@ class Follower(Script):
 class Homebound(Fussy):
     def __setstate__(self, state):
         raise ZeroDivisionError("it can't travel")
+
+
+class Glutton(Filter):
+    def __call__(self, observations, state, draws):
+        torch.empty(2**50 * int(observations["step"].any()))
+        return Filtered({})

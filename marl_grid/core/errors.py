@@ -13,6 +13,14 @@ class TrainingError(RuntimeError):
     """Training could not go on. The command exits with status 1."""
 
 
+class WorkerLost(TrainingError):
+    """The process or node that was doing a task is gone."""
+
+
+class LearnerLost(WorkerLost):
+    """What a remote learner held is gone, so training must go back to a checkpoint."""
+
+
 @contextmanager
 def located(where: str) -> Iterator[None]:
     """Put the key or file in front of a message from code that doesn't know it."""
@@ -29,3 +37,17 @@ def suggest(word: object, valid: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(words)}." if words else "There are none to choose from."
+
+
+@contextmanager
+def short_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # Torch has no class for it on the CPU.
+        if isinstance(error, RuntimeError) and "can't allocate memory" not in str(error):
+            raise
+        raise TrainingError(
+            "there is too little memory. Try a smaller network, batch or replay, fewer agents, "
+            "or parallel=1"
+        ) from None

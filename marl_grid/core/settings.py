@@ -1,7 +1,6 @@
 """Checked settings, and components that a config names."""
 
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,6 +18,7 @@ from pydantic_core import PydanticCustomError
 
 from marl_grid.core.arrays import Array, Arrays, read_only
 from marl_grid.core.errors import InputError, suggest
+from marl_grid.core.imports import import_path
 
 # A component in a config: its name, or a mapping of `name` and its settings.
 Spec = Annotated[
@@ -43,7 +43,10 @@ Several = Annotated[
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
-    operator: ClassVar[tuple[str, ...]] = ()
+
+    # Of an environment's settings, by dotted key: those that a defense may choose, and those that
+    # only shape training, as a learning rate does, and leave the system as it is.
+    operator_keys: ClassVar[tuple[str, ...]] = ()
     training_only: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
@@ -83,9 +86,6 @@ class Component(Settings):
         return read_only(arrays) if self.is_users else dict(arrays)
 
 
-_imported: set[str] = set()
-
-
 def parse[S: Settings](kind: type[S], given: object, where: str = "") -> S:
     """Check settings, and name the first wrong one by its dotted key under `where`."""
     try:
@@ -102,27 +102,6 @@ def parse[S: Settings](kind: type[S], given: object, where: str = "") -> S:
             message = f"{message.removeprefix('Input ')}, not {error['input']!r:.80}"
         key = ".".join(filter(None, path))
         raise InputError(f"{key}: {message}" if key else message) from None
-
-
-def import_path(name: str, where: str) -> Any:
-    # An installed command, unlike `python`, doesn't look in the working folder.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        found = resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{where}: can't import '{name}': {error}") from None
-    _imported.add(name.partition(":")[0].partition(".")[0])
-    return found
-
-
-def user_modules() -> list[str]:
-    """The files and folders behind import paths that aren't installed, for workers to get."""
-    modules = [
-        sys.modules[name] for name in sorted(_imported - {"marl_grid"}) if name in sys.modules
-    ]
-    paths = [Path(next(iter(getattr(m, "__path__", [m.__file__])))) for m in modules]
-    return [str(path) for path in paths if not {"site-packages", "dist-packages"} & set(path.parts)]
 
 
 def find[T](
@@ -149,3 +128,29 @@ def build[C: Component](
     spec: Mapping[str, Any], base: type[C], known: Mapping[str, str], where: str
 ) -> C:
     return parse(find(spec.get("name"), (base,), known, where), dict(spec), where)
+
+
+def merged(base: Any, changes: Any) -> Any:
+    """Nested settings, with those in `changes` in place of the base's."""
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {key: merged(base.get(key), value) for key, value in changes.items()}
+
+
+def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings by their dotted keys. A list is one value."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        inner = isinstance(value, dict) and value
+        flat |= {f"{key}.{k}": v for k, v in dotted(inner).items()} if inner else {key: value}
+    return flat
+
+
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `dotted`."""
+    settings: dict[str, Any] = {}
+    for key, value in flat.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        settings = merged(settings, value)
+    return settings

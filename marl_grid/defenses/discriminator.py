@@ -70,7 +70,10 @@ class Discriminator(Filter):
             }
             weights |= prefixed(role, fitted)
         if not weights:
-            raise TrainingError("the discriminator's attack never changed an observation")
+            raise TrainingError(
+                "the discriminator's attack never changed an observation. Its victims may have "
+                "collapsed, so that they have no gradient: try a lower algorithm.lr for them"
+            )
         return weights
 
     def load(self, weights: Arrays) -> None:

@@ -14,9 +14,10 @@ from marl_grid.core.chain import BATCH_AGENTS
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.features import Field
+from marl_grid.core.imports import import_path
 from marl_grid.core.knowledge import OPERATOR
 from marl_grid.core.presentation import Plays, Presentation
-from marl_grid.core.settings import Settings, import_path
+from marl_grid.core.settings import Settings
 from marl_grid.core.simulation import MASK, ActionSpace, Data, Role, Simulation, Split
 from marl_grid.core.threat import Surface, Threat
 

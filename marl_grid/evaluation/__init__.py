@@ -1,1 +1,1 @@
-"""Playing saved policies against each other, and reporting what happened."""
+"""Playing saved policies against each other, and the figures that follow."""

@@ -1,14 +1,19 @@
 """Who meets whom in an evaluation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from marl_grid.core.chain import Match
+from marl_grid.core.errors import InputError, suggest
+from marl_grid.core.keys import edited
 from marl_grid.core.perturbation import Perturbation
 from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.catalog import default_script
 from marl_grid.policies.lineup import Attack, Lineup
-from marl_grid.policies.storage import fingerprint
+from marl_grid.policies.packing import fingerprint
+from marl_grid.policies.provenance import Environment
 
 NONE, WORST = "none", "worst"
 
@@ -18,6 +23,35 @@ class Entrant:
     attack: Attack
     adapted_to: str | None = None  # the defense that it was trained against
     substitute: NetworkPlayer | None = None
+
+    @classmethod
+    def named(
+        cls,
+        name: str,
+        attacks: Mapping[str, Attack],
+        simulation: Simulation,
+        stages: Mapping[str, Lineup],
+    ) -> Entrant:
+        """A stage's attacker, or an untrained attack with the substitute that it names."""
+        if name not in attacks:
+            trained = stages[name].players[str(simulation.threat.attacker)]
+            assert isinstance(trained, NetworkPlayer)
+            return cls(trained)
+        attack = attacks[name]
+        if not (isinstance(attack, Perturbation) and attack.substitute):
+            return cls(attack)
+        role = simulation.threat.surfaces[attack.surface].role
+        models = {
+            stage: seat
+            for stage, lineup in stages.items()
+            if isinstance(seat := lineup.players.get(role), NetworkPlayer)
+        }
+        if attack.substitute not in models:
+            raise InputError(
+                f"attacks.{name}.substitute: no earlier stage '{attack.substitute}' has a network "
+                f"for '{role}'. {suggest(attack.substitute, models)}"
+            )
+        return cls(attack, substitute=models[attack.substitute])
 
     def match(self, lineup: Lineup, simulation: Simulation) -> Match:
         return lineup.match(simulation, self.attack, self.substitute)
@@ -34,48 +68,86 @@ class Entrant:
 
 @dataclass
 class Contest:
-    simulation: Simulation
+    environment: Environment
     defenses: dict[str, Lineup] = field(default_factory=dict)
     attacks: dict[str, Entrant] = field(default_factory=dict)
     baselines: dict[str, Lineup] = field(default_factory=dict)  # scripted defenders
     stages: dict[str, str] = field(default_factory=dict)  # the first that has each defense
+    trained_with: dict[str, str] = field(default_factory=dict)  # by defense, where that isn't here
+    caveats: dict[str, list[str]] = field(default_factory=dict)  # a sentence, and whom it is about
 
-    def enter(self, stages: dict[str, Lineup]) -> None:
+    @property
+    def simulation(self) -> Simulation:
+        return self.environment.simulation
+
+    def enter(self, stages: Mapping[str, Lineup], budget: float) -> None:
         """Add each distinct defense under its first stage's name, and each learned attacker.
 
         The first lineup that has nothing to defend it is the undefended system, `none`.
         """
         names: dict[str, str] = {}
         substitutes: dict[str, NetworkPlayer] = {}
-        simulation, attacker = self.simulation, self.simulation.threat.attacker
+        simulation, threat = self.simulation, self.simulation.threat
         for stage, lineup in stages.items():
             defense = lineup.without_attacker(simulation)
             key = fingerprint(defense)
             # A league's result keeps its name even with one member, as other seeds' may differ.
             if lineup.interim and key not in names:
                 key = fingerprint(defense.unmixed())
-            if lineup.substitute and isinstance(
-                model := lineup.players[simulation.threat.victim], NetworkPlayer
-            ):
+            model = lineup.players.get(threat.victim)
+            if lineup.substitute and isinstance(model, NetworkPlayer):
                 substitutes[key] = model
             if key not in names and key not in substitutes and not lineup.interim:
                 names[key] = stage if self._guarded(defense) or NONE in self.defenses else NONE
                 self.defenses[names[key]], self.stages[names[key]] = defense, stage
-            if attacker in lineup.learned:
-                seat = lineup.players[attacker]
+                if other := self._elsewhere(stage, lineup, *lineup.origin.trained_in.values()):
+                    self.trained_with[names[key]] = other
+            if threat.attacker in lineup.learned:
+                seat = lineup.players[threat.attacker]
                 assert isinstance(seat, NetworkPlayer)
-                self.attacks[stage] = Entrant(seat, names.get(key), substitutes.get(key))
+                adapted = key in names and self._has_adapted(stage, lineup, budget)
+                target = names[key] if adapted else None
+                self.attacks[stage] = Entrant(seat, target, substitutes.get(key))
+
+    def _has_adapted(self, stage: str, lineup: Lineup, budget: float) -> bool:
+        """Whether an attacker trained on the very system that it now meets. If not, note why."""
+        reasons = [
+            f"The code of {name} has changed since these attackers trained, so they haven't "
+            "adapted to it"
+            for name in edited(lineup.origin.code)
+        ]
+        if lineup.origin.budget < budget:
+            reasons.append(
+                f"These attackers never trained with a budget of {budget:g}, and haven't adapted "
+                "to it"
+            )
+        for reason in reasons:
+            self.caveats.setdefault(reason, []).append(stage)
+        return not (self._elsewhere(stage, lineup, lineup.env) or reasons)
+
+    def _elsewhere(self, stage: str, lineup: Lineup, *envs: dict[str, Any]) -> str:
+        """What differs in these settings from those that the lineup is played under, noted."""
+        found = self.environment.operated(lineup.operator).differences(*envs)
+        if found:
+            self.caveats.setdefault(
+                f"These stages were made with another env.{', env.'.join(sorted(found))}, and "
+                "haven't adapted to the settings played here",
+                [],
+            ).append(stage)
+        return ", ".join(f"{key}={value}" for key, value in sorted(found.items()))
 
     def _guarded(self, defense: Lineup) -> bool:
         simulation = self.simulation
         idle = (seat == default_script(simulation, role) for role, seat in defense.players.items())
-        return bool(defense.filters) or (simulation.threat.players_defend and not all(idle))
+        own = bool(defense.filters or defense.operator)
+        return own or (simulation.threat.players_defend and not all(idle))
 
     def match(self, attack: str, defense: str) -> Match:
         lineup = (self.defenses | self.baselines)[defense]
+        simulation = self.environment.operated(lineup.operator).simulation
         if attack == NONE:
-            return lineup.match(self.simulation)
-        return self.attacks[attack].match(lineup, self.simulation)
+            return lineup.match(simulation)
+        return self.attacks[attack].match(lineup, simulation)
 
     def meets(self, attack: str, defense: str) -> bool:
         return self.defenses[defense].exposed_to(self.simulation, self.attacks[attack].attack)

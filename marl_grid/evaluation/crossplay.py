@@ -16,6 +16,8 @@ from marl_grid.core.presentation import Figures, Outcome
 from marl_grid.evaluation.contest import NONE, WORST, Contest
 from marl_grid.evaluation.statistics import Estimate, estimate, improvement, mean, share, stacked
 
+type Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # a `map`
+
 
 class Cell(NamedTuple):
     attack: str
@@ -53,7 +55,7 @@ class Crossplay:
     def run(
         self,
         report: Callable[[int, int], None],
-        spread: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]] = map,
+        spread: Spread = map,
     ) -> None:
         """Play all the cells. `report` gets how many games are done, and of how many."""
         games, seeds = self._games(), range(len(self.contests))

@@ -31,11 +31,12 @@ def estimate(ratio: Ratio) -> Estimate:
     """From sums with shape (episodes,) or (seeds, episodes)."""
     total, weight = np.atleast_2d(*ratio)
     measured = weight.sum(axis=1) != 0
-    if measured.sum() > 1:
-        return _over_seeds(total[measured], weight[measured])
     if not measured.any():
         return Estimate(np.nan, np.nan, np.nan)
-    return _over_episodes(Ratio(total[measured][0], weight[measured][0]))
+    total, weight = total[measured], weight[measured]
+    several = len(total) > 1
+    found = _over_seeds(total, weight) if several else _over_episodes(Ratio(total[0], weight[0]))
+    return _bounded(found, total, weight)
 
 
 def mean(values: Floats) -> Estimate:
@@ -54,6 +55,18 @@ def percent(part: Floats, whole: Floats) -> Estimate:
 def improvement(first: Floats, second: Floats) -> float:
     """The chance that a seed of the first scores more than a seed of the second."""
     return float((np.sign(np.subtract.outer(first, second)).mean() + 1) / 2)
+
+
+def _bounded(found: Estimate, total: Floats, weight: Floats) -> Estimate:
+    """An interval stops at zero, a whole or 100%, where no episode lies beyond that."""
+    value, low, high = found
+    for bound in (0.0, 1.0, 100.0):
+        beyond, slack = total - bound * weight, 1e-9 * bound * abs(weight)
+        if not bound and value >= 0 and (beyond >= 0).all():
+            low = max(low, 0.0)
+        if (beyond <= slack).all():
+            high = min(high, max(bound, value))
+    return Estimate(value, low, high)
 
 
 def _over_episodes(ratio: Ratio) -> Estimate:

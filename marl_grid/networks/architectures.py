@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import nn
 
 from marl_grid.core.arrays import Arrays, Floats
-from marl_grid.core.errors import InputError
+from marl_grid.core.errors import InputError, short_of_memory
 from marl_grid.core.features import Layout
 from marl_grid.core.settings import Component, build
 from marl_grid.networks import NETWORKS
@@ -44,16 +44,22 @@ class Architecture(Component):
 
     def seeded(self, layout: Layout, outputs: int, seed: int) -> nn.Module:
         """The same first weights for the same seed."""
-        if _limited.get() and (weights := self._size(layout, outputs)) > MOST_WEIGHTS:
-            raise InputError(f"would have {weights:,} weights, and {MOST_WEIGHTS:,} is the most")
-        with torch_seed(seed):
+        with torch_seed(seed), _counted() if _limited.get() else nullcontext():
             return self.build(layout, outputs)
 
-    def _size(self, layout: Layout, outputs: int) -> int:
-        # Meta tensors have a shape but no memory. A network that needs values goes unchecked.
-        with suppress(RuntimeError, TypeError), torch_seed(0), torch.device("meta"):
-            return sum(weights.numel() for weights in self.build(layout, outputs).parameters())
-        return 0
+
+@contextmanager
+def _counted() -> Iterator[None]:
+    """Layers register their weights before they fill them, which is what takes the memory."""
+    sizes: list[int] = []
+
+    def count(module: nn.Module, name: str, weights: nn.Parameter) -> None:
+        sizes.append(weights.numel())
+        if sum(sizes) > MOST_WEIGHTS:
+            raise InputError(f"has too many weights: {MOST_WEIGHTS:,} is the most")
+
+    with short_of_memory(), nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from marl_grid.attacks.objective import find_network
-from marl_grid.core.arrays import Arrays
+from marl_grid.core.arrays import Arrays, Ints
 from marl_grid.core.chain import Match
 from marl_grid.core.errors import InputError, located
 from marl_grid.core.filter import Filter
@@ -16,6 +16,7 @@ from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.catalog import default_script, script_for
 from marl_grid.policies.mixture import MixedFilters, MixedPlayer, Mixture
+from marl_grid.policies.provenance import Origin
 
 Seat = NetworkPlayer | Script | Mixture
 Attack = NetworkPlayer | Script | Perturbation
@@ -23,13 +24,17 @@ Attack = NetworkPlayer | Script | Perturbation
 
 @dataclass(frozen=True)
 class Lineup:
-    env: dict[str, Any]  # the name and settings of the environment that it was made in
+    env: dict[str, Any]  # the environment that its stage really ran in, without paths
     players: dict[str, Seat]
     filters: list[Filter] = field(default_factory=list)
     learned: tuple[str, ...] = ()  # the roles that the stage itself trained
     substitute: bool = False  # whether this is the attacker's model of its victims, and no defense
-    record: Arrays = field(default_factory=dict)  # what the simulation notes about its data
+    record: Arrays = field(
+        default_factory=dict
+    )  # facts of its data, and all that it is `fitted_on`
     interim: bool = False  # a league's, on the way to its defense
+    operator: dict[str, Any] = field(default_factory=dict)  # its own settings, by dotted key
+    origin: Origin = field(default_factory=Origin)
 
     @classmethod
     def mixed(cls, mixture: Mixture, env: dict[str, Any]) -> Lineup:
@@ -40,14 +45,14 @@ class Lineup:
         """A mixture of one member is that member."""
         only = self.filters[0] if len(self.filters) == 1 else None
         if isinstance(only, MixedFilters) and only.mixture.shares.max() == 1:
-            return only.mixture.members[only.mixture.heaviest]
+            return replace(only.mixture.members[only.mixture.heaviest], operator=self.operator)
         return self
 
     def without_attacker(self, simulation: Simulation) -> Lineup:
         players = {
             role: seat for role, seat in self.players.items() if role != simulation.threat.attacker
         }
-        return replace(self, players=players, learned=(), record={})
+        return replace(self, players=players, learned=())
 
     def match(
         self, simulation: Simulation, attack: Attack | None = None, substitute: Player | None = None
@@ -70,10 +75,19 @@ class Lineup:
         role = simulation.threat.surfaces[attack.surface].role
         return bool(find_network(_seated(self.players.get(role), simulation, role), self.filters))
 
+    @property
+    def fitted_on(self) -> Ints:
+        """Hashes of the homes or charges that it and all its inputs learned from."""
+        return self.record.get("fitted_on", np.empty(0, np.int64))
+
     def check_unseen(self, simulation: Simulation, where: str) -> None:
-        if seen := np.isin(simulation.data.held_out, self.record.get("fitted_on", [])).sum():
-            reason = f"{seen} of these test homes or charges trained it"
-            raise InputError(f"{where}: can't be tested on its own training data: {reason}")
+        held_out = simulation.data.held_out
+        if seen := np.isin(held_out, self.fitted_on).sum():
+            raise InputError(
+                f"{where}: can't be tested on its own training data: it learns from {seen:,} of "
+                f"the {len(held_out):,} homes or charges that are held out for testing. Split the "
+                "data alike in every stage and evaluation."
+            )
 
     def check_fit(self, simulation: Simulation, env: str, where: str) -> None:
         """Refuse a saved lineup whose networks would misread this simulation."""

@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike
 from marl_grid.core.chain import Rollout
 from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.filter import FilterChain
-from marl_grid.core.settings import user_path
+from marl_grid.core.imports import trusting
+from marl_grid.core.settings import dotted, user_path
 from marl_grid.core.view import SimulationEnv
 from marl_grid.networks.architectures import margins
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.lineup import Lineup
-from marl_grid.policies.storage import hosted, is_saved, load_lineup, load_stage, saved_stages
+from marl_grid.policies.packing import hosted
+from marl_grid.policies.storage import is_saved, load_lineup, load_stage, read_packed, saved_stages
 
 
 class Policy:
@@ -40,6 +42,10 @@ class Policy:
                     raise InputError(f"only a defender's policy can move to '{env}'")
                 self.lineup = hosted(self.lineup, {"name": str(env)}, env.simulation.defenders)
             self.lineup.check_fit(env.simulation, str(env), "the policy")
+            settings = dotted(env.simulation.settings.model_dump(mode="json"))
+            for key, value in self.lineup.operator.items():
+                if settings.get(key) != value:
+                    raise InputError(f"this defense includes {key}={value}: make the env with that")
             self._player = self.lineup.match(env.simulation).players[self.role]
             self._filters = FilterChain(self.lineup.filters, env.simulation.knowledge)
             self._rollout, self._step = rollout, -1
@@ -76,29 +82,37 @@ class Policy:
 
 
 def load_policy(
-    run: str | Path, role: str, *, stage: str | None = None, trial: int | None = None
+    run: str | Path,
+    role: str,
+    *,
+    stage: str | None = None,
+    trial: int | None = None,
+    trust: bool = False,
 ) -> Policy:
     """The policy of `role` from a run's folder, or from one stage's or checkpoint's folder.
 
     By default it comes from the one stage that trained the role. Name a defense's stage to get
     the role behind that defense.
     """
-    folder = user_path(run)
-    if is_saved(folder):
-        lineup = load_lineup(folder)
-    elif stage is not None:
-        lineup = load_stage(folder, stage, trial)
-    else:
-        lineups = {name: load_lineup(path) for name, path in saved_stages(folder, trial).items()}
-        trained = [name for name, lineup in lineups.items() if role in lineup.learned]
-        if len(trained) > 1:
-            raise InputError(
-                f"{run}: several stages trained '{role}'. Set stage= to one of {trained}"
-            )
-        if not trained:
-            roles = sorted({name for lineup in lineups.values() for name in lineup.learned})
-            raise InputError(f"{run}: no stage trained '{role}'. {suggest(role, roles)}")
-        lineup = lineups[trained[0]]
+    with trusting(trust):
+        lineup = _lineup(user_path(run), role, stage, trial)
     if role not in lineup.players:
         raise InputError(f"{run}: that stage has no '{role}'. {suggest(role, lineup.players)}")
     return Policy(lineup, role)
+
+
+def _lineup(run: Path, role: str, stage: str | None, trial: int | None) -> Lineup:
+    if is_saved(run):
+        return load_lineup(run)
+    if stage is not None:
+        return load_stage(run, stage, trial)
+    learned = {
+        name: read_packed(path).head.learned for name, path in saved_stages(run, trial).items()
+    }
+    trained = [name for name, roles in learned.items() if role in roles]
+    if len(trained) > 1:
+        raise InputError(f"{run}: several stages trained '{role}'. Set stage= to one of {trained}")
+    if not trained:
+        roles = sorted({name for roles in learned.values() for name in roles})
+        raise InputError(f"{run}: no stage trained '{role}'. {suggest(role, roles)}")
+    return load_stage(run, trained[0], trial)

@@ -7,15 +7,17 @@ from pathlib import Path
 import pandas as pd
 
 from marl_grid.core.files import write_whole
-from marl_grid.evaluation.pages import REPORT, drawing, embed, write_page
+from marl_grid.core.keys import leaves
 from marl_grid.evaluation.statistics import Estimate
-from marl_grid.evaluation.tables import Table
-from marl_grid.experiment.display import Display
 from marl_grid.networks.architectures import torch_threads
+from marl_grid.plan.loading import override_keys
+from marl_grid.report.pages import REPORT, drawing, embed, write_page
+from marl_grid.report.tables import Table
 from marl_grid.reproduction.claims import Claim, Plot, Sheet
 from marl_grid.reproduction.paper import Paper
 from marl_grid.reproduction.request import Request
 from marl_grid.reproduction.trained import Trained
+from marl_grid.runs.display import Display
 
 
 def write_account(
@@ -29,9 +31,9 @@ def write_account(
     """Returns the rows of claims.csv and of figures.csv."""
     first = next(iter(runs.values()))
     with torch_threads(first.config.threads), display:
-        display.begin("evaluation")
+        display.advance("evaluation", 0, 1)
         exhibits = list(paper.examine(runs))
-        display.advance(1, 1)
+        display.advance("evaluation", 1, 1)
     claims = [claim for claim in exhibits if isinstance(claim, Claim)]
     if request.quick or len(first.lineups) == 1:
         withheld = "no verdict (quick run)" if request.quick else "no verdict (one seed)"
@@ -82,5 +84,15 @@ def _notes(request: Request, run: Trained) -> list[str]:
     if request.quick:
         notes.insert(0, "This is a quick run, far below the published size. It gives no verdicts.")
     if request.overrides:
-        notes.append(f"Set for this run: {shlex.join(request.overrides)}")
+        # Reports get passed around, and a file's path may hold an account number.
+        files = [
+            key
+            for key, value in leaves(run.simulation.settings.model_dump(), "env")
+            if isinstance(value, Path)
+        ]
+        shown = [
+            f"{key}=FILE" if any(f"{own}.".startswith(f"{key}.") for own in files) else text
+            for text, key in zip(request.overrides, override_keys(request.overrides), strict=True)
+        ]
+        notes.append(f"Set for this run: {shlex.join(shown)}")
     return notes

@@ -12,7 +12,7 @@ from marl_grid.core.arrays import Metrics
 from marl_grid.core.chain import Match, Rollout
 from marl_grid.core.filter import FilterChain
 from marl_grid.evaluation.statistics import Estimate, estimate
-from marl_grid.experiment.config import Config, Stage
+from marl_grid.plan.config import Config, Stage
 from marl_grid.reproduction.claims import (
     NOT_COMPARABLE,
     Claim,

@@ -13,7 +13,7 @@ from marl_grid.core.filter import Filter, Filtered
 from marl_grid.core.player import Random, Script
 from marl_grid.envs.market.scripts import Truthful
 from marl_grid.evaluation.statistics import Estimate, estimate, mean, percent
-from marl_grid.experiment.config import Config
+from marl_grid.plan.config import Config
 from marl_grid.reproduction.claims import (
     NOT_COMPARABLE,
     Claim,

@@ -7,7 +7,7 @@ import numpy as np
 
 from marl_grid.core.arrays import Floats, Ratio
 from marl_grid.evaluation.statistics import Estimate, estimate, mean
-from marl_grid.evaluation.tables import Table
+from marl_grid.report.tables import Table
 
 REPRODUCED, NOT_REPRODUCED, NOT_COMPARABLE = "reproduced", "not reproduced", "not comparable"
 

@@ -1,6 +1,7 @@
 """`reproduce`: train a paper's runs, and write its tables, figures and claims."""
 
 import shlex
+import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,22 +11,24 @@ import pandas as pd
 
 from marl_grid.core.errors import InputError, located, suggest
 from marl_grid.core.files import write_whole
+from marl_grid.core.imports import opening, trusting
 from marl_grid.core.settings import user_path
-from marl_grid.experiment import commands
-from marl_grid.experiment.commands import Location
-from marl_grid.experiment.config import Config
-from marl_grid.experiment.display import Display
-from marl_grid.experiment.folder import dated_folder, empty_folder, locked
-from marl_grid.experiment.interrupts import Interrupted
-from marl_grid.experiment.launch import Experiment
-from marl_grid.experiment.loading import CONFIG, dump_config, load_config, override_keys
-from marl_grid.experiment.resources import check_machine, cluster_address
-from marl_grid.experiment.resuming import FREE
+from marl_grid.plan.config import Config
+from marl_grid.plan.experiment import Experiment
+from marl_grid.plan.loading import dump_config, load_config, override_keys
+from marl_grid.plan.stored import is_run
 from marl_grid.reproduction import PAPERS
 from marl_grid.reproduction.account import write_account
 from marl_grid.reproduction.paper import Paper
 from marl_grid.reproduction.request import REQUEST, Request
 from marl_grid.reproduction.trained import Trained
+from marl_grid.runs import commands
+from marl_grid.runs.commands import Location
+from marl_grid.runs.display import Display
+from marl_grid.runs.folder import dated_folder, empty_folder, locked
+from marl_grid.runs.interrupts import Interrupted
+from marl_grid.runs.resources import check_machine, cluster_address
+from marl_grid.runs.resuming import FREE
 
 _CHARTS = "evaluation.charts"
 _FULL_SEEDS = "seed=[0, 1, 2]"
@@ -54,26 +57,33 @@ def reproduce(
             if f"{key}.".startswith(f"{own}.") or own.startswith(f"{key}."):
                 raise InputError(f"{key}: can't change, since the protocol of {paper} sets {own}")
     free = [text for text, key in zip(overrides, keys, strict=True) if key in (*FREE, _CHARTS)]
-    configs = _configs(protocol, overrides, quick, address)
-    request = Request(paper, quick, [text for text in overrides if text not in free], [*configs])
+    configs, fixed = _configs(protocol, overrides, quick), [t for t in overrides if t not in free]
+    check_machine(list(configs.values()), cluster_address(address))  # before anything is written
+    request = Request(paper=paper, quick=quick, overrides=fixed, runs=[*configs])
     folder = user_path(out or dated_folder(paper + "-quick" * quick))
     if not (folder / REQUEST).exists():
         with locked(empty_folder(folder)):
-            request.write(folder)
-    elif (begun := Request.read(folder)) != request:
+            request.write(folder / REQUEST)
+    elif str(begun := Request.read(folder / REQUEST)) != str(request):
         raise InputError(f"{folder}: holds 'reproduce {begun}'. Choose another folder with --out.")
     with locked(folder):
         for name, config in configs.items():
             if not (file := folder / f"{name}.yaml").exists():
                 write_whole(file, dump_config(config))
-    return go_on(folder, free, address=address, quiet=quiet)
+    with trusting(False, *overrides):
+        return go_on(folder, free, address=address, quiet=quiet)
 
 
 def go_on(
-    folder: Path, overrides: Sequence[str] = (), *, address: str | None = None, quiet: bool = False
+    folder: Path,
+    overrides: Sequence[str] = (),
+    *,
+    address: str | None = None,
+    quiet: bool = False,
+    trust: bool = False,
 ) -> Reproduction:
     """Train what is left of a reproduction, and examine all of it."""
-    request, display = Request.read(folder), Display(quiet)
+    request, display = Request.read(folder / REQUEST), Display(quiet)
     protocol = _paper(request.paper)
     keys = override_keys(overrides)
     for key in keys:
@@ -82,11 +92,13 @@ def go_on(
             raise InputError(f"{key}: a reproduction that has begun can change only {allowed}")
     charts = load_config(folder / f"{request.runs[0]}.yaml", overrides).evaluation.charts
     overrides = [text for text, key in zip(overrides, keys, strict=True) if key != _CHARTS]
-    with locked(folder):
+    advice = f"Go on with: marl-grid resume {shlex.quote(str(folder))}"
+    with trusting(trust), opening(folder), locked(folder, lambda: advice) as check_folder:
         try:
             for place, name in enumerate(request.runs, start=1):
                 display.say(f"Run {place} of {len(request.runs)}: {name}")
-                if (folder / name / CONFIG).exists():
+                check_folder()
+                if is_run(folder / name):
                     commands.resume(folder / name, overrides, address=address, quiet=quiet)
                 else:
                     config = folder / f"{name}.yaml"
@@ -96,10 +108,8 @@ def go_on(
             runs = {name: Trained(folder / name) for name in request.runs}
             tables = write_account(folder, request, protocol, runs, charts, display)
         except KeyboardInterrupt as stop:
-            raise Interrupted(
-                f"Stopped, and saved. Go on with: marl-grid resume {shlex.quote(str(folder))}",
-                getattr(stop, "number", 2),
-            ) from None
+            saved, number = getattr(stop, "saved", True), getattr(stop, "number", signal.SIGINT)
+            raise Interrupted(saved, advice, number) from None
     return Reproduction(folder, *tables)
 
 
@@ -109,9 +119,7 @@ def _paper(name: str) -> Paper:
     return resolve_name(PAPERS[name])()
 
 
-def _configs(
-    paper: Paper, overrides: Sequence[str], quick: bool, address: str | None
-) -> dict[str, Config]:
+def _configs(paper: Paper, overrides: Sequence[str], quick: bool) -> dict[str, Config]:
     """All runs are checked before the first begins."""
     preset, size = load_config(paper.preset), [_FULL_SEEDS]
     if quick:
@@ -130,7 +138,6 @@ def _configs(
     for name, config in paper.runs(asked).items():
         with located(name):
             configs[name] = Experiment(config).config
-        check_machine(config, cluster_address(address))
     return configs
 
 

@@ -6,7 +6,7 @@ from itertools import product
 
 from marl_grid.core.arrays import Key, Metrics
 from marl_grid.evaluation.statistics import Estimate
-from marl_grid.experiment.config import Config
+from marl_grid.plan.config import Config
 from marl_grid.reproduction.claims import (
     Claim,
     Plot,

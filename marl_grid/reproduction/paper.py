@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from marl_grid.experiment.config import Config
+from marl_grid.plan.config import Config
 from marl_grid.reproduction.claims import Claim, Plot, Sheet
 from marl_grid.reproduction.trained import Trained
 

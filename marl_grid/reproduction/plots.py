@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from marl_grid.evaluation.charts import panels
+from marl_grid.report.charts import panels
 from marl_grid.reproduction.claims import Plot
 
 _MARKED = 8  # with more points, a line goes without markers

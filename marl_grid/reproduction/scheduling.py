@@ -11,9 +11,9 @@ from marl_grid.core.chain import Rollout
 from marl_grid.core.player import Script
 from marl_grid.envs.spectrum.scripts import HighestWeight, Index, NoPriority
 from marl_grid.evaluation.statistics import Estimate, estimate, percent
-from marl_grid.experiment.config import Config, Stage
 from marl_grid.networks.lookahead import Lookahead
 from marl_grid.networks.player import NetworkPlayer
+from marl_grid.plan.config import Config, Stage
 from marl_grid.reproduction.claims import (
     NOT_COMPARABLE,
     NOT_REPRODUCED,

@@ -6,33 +6,32 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from marl_grid.core.arrays import Floats, Metrics
 from marl_grid.core.chain import Episodes, Match, play
 from marl_grid.core.player import Script
+from marl_grid.core.settings import merged
 from marl_grid.core.simulation import Simulation
 from marl_grid.envs import make_simulation
 from marl_grid.evaluation.contest import NONE
 from marl_grid.evaluation.statistics import stacked
-from marl_grid.experiment.arena import Arena
-from marl_grid.experiment.loading import CONFIG, load_config, merged
-from marl_grid.experiment.progress import PROGRESS
-from marl_grid.experiment.saved_runs import SavedRuns, Source
-from marl_grid.experiment.trials import expand
+from marl_grid.plan.arena import Arena
+from marl_grid.plan.stored import StoredRun
+from marl_grid.runs.entries import Entry, Source
+from marl_grid.runs.progress import PROGRESS, read_progress
 
 
 class Trained:
     """Lists have an entry for each seed, and so has the first axis of metrics and curves."""
 
     def __init__(self, folder: Path) -> None:
-        trials = expand(load_config(folder / CONFIG))
-        arena = Arena(trials[0].config)
+        run = StoredRun(folder)
+        arena = Arena(run.trials[0].config)
         self.config, self.simulation = arena.config, arena.simulation
         self.stages = {stage.name: stage for stage in self.config.stages}
-        self.lineups = [SavedRuns([Source(folder, trial, "")], arena).lineups for trial in trials]
+        self.lineups = [Entry([Source(run, trial)], arena).lineups for trial in run.trials]
         self.attacks = [arena.contest(stages).attacks for stages in self.lineups]
-        self.progress = pd.read_csv(folder / PROGRESS)
+        self.progress = read_progress(folder / PROGRESS)
         evaluation = self.config.evaluation
         self.episodes = Episodes(evaluation.seed, "test", np.arange(evaluation.episodes))
 

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,20 +19,16 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 
 from marl_grid.core.arrays import Arrays, Metrics, Ratio, tagged
 from marl_grid.core.draws import derive
-from marl_grid.core.errors import TrainingError
+from marl_grid.core.errors import LearnerLost, TrainingError
 from marl_grid.networks.architectures import load_weights
+from marl_grid.training import ray_internals
 from marl_grid.training.cluster import code_digest, fetch, has_room
 from marl_grid.training.job import Job, learner_bundle
-from marl_grid.training.local_ray import loopback_only
 from marl_grid.training.runner import ArrayRunner, Sample
 from marl_grid.training.sampling import LOST, Runners
 
 ITERATIONS = 50  # reports in a stage
 _IDLE_STEPS = 500_000  # chances to decide, after which a stage with no decision is given up
-
-
-class LearnerLost(TrainingError):
-    """What it held is gone, so training must go back to a checkpoint."""
 
 
 class Iteration(NamedTuple):
@@ -66,15 +61,10 @@ class _Shared:
         return self
 
 
-class ArrayAlgorithm(Algorithm):
+class ArrayAlgorithm(ray_internals.AlgorithmHooks, Algorithm):
     @classmethod
     def get_default_config(cls) -> ArrayConfig:
         return ArrayConfig()
-
-    def _setup_logdir(self) -> None:
-        # The stock one leaves a folder in the user's home.
-        self._scratch = TemporaryDirectory(prefix="marl-grid-")
-        self._logdir = self._scratch.name
 
     def setup(self, config: ArrayConfig) -> None:
         """Unlike the stock setup, this starts no Ray unless something is remote."""
@@ -96,7 +86,7 @@ class ArrayAlgorithm(Algorithm):
         }
         self.env_runner_group = self.runners = None
         if job.workers:
-            # In a trial's placement group, the runners have the first bundles.
+            # In a stage's placement group, the runners have the first bundles.
             self.env_runner_group = EnvRunnerGroup(
                 config=config, local_env_runner=False, pg_offset=-1
             )
@@ -115,7 +105,7 @@ class ArrayAlgorithm(Algorithm):
         self._sums: Metrics = {}
         self._losses: dict[str, list[float]] = defaultdict(list)
         self._scalars: dict[str, float] = {}
-        self._set_up_metrics()
+        self.set_up_metrics()
 
     @cached_property
     def local_runner(self) -> ArrayRunner:
@@ -171,37 +161,35 @@ class ArrayAlgorithm(Algorithm):
         shares = [s.ravel() for s in np.array_split(worlds, min(self.job.workers, len(worlds)))]
         return self.runners.sample(shares, lambda **kw: self.local_runner.sample(**kw), **shared)
 
-    def memory(self) -> Arrays:
+    def state_dict(self) -> Arrays:
         """All that training needs to go on exactly. Episodes are whole within a round, so no
         simulation or filter has any state between rounds."""
         counts = np.array([self.rounds, self.agent_steps])
         return self._ask("state_dict", everyone=False) | {"counts": counts}
 
-    def recall(self, memory: Arrays) -> None:
-        self.rounds, self.agent_steps = memory["counts"].tolist()
-        self._ask("load_state_dict", memory)
+    def load_state_dict(self, state: Arrays) -> None:
+        self.rounds, self.agent_steps = state["counts"].tolist()
+        self._ask("load_state_dict", state)
         self.weights = self._ask("network_weights")
 
     def cleanup(self) -> None:
-        # Not gracefully: a learner may be waiting for a peer that is gone.
-        runners = [*self.runners.ready, *self.runners.absent] if self.runners else []
-        for actor in [*runners, *(self.learner_group._workers or ())]:
-            ray.kill(actor)
-        self.learner_group._is_shut_down = True
-        self._scratch.cleanup()
+        for runner in [*self.runners.ready, *self.runners.absent] if self.runners else []:
+            ray.kill(runner)
+        ray_internals.kill_learners(self.learner_group)
+        self.scratch.cleanup()
 
     def _ask(self, method: str, *arguments: Any, everyone: bool = True) -> Any:
         """Call the learners, and return the first one's answer."""
+        learners = ray_internals.learners_of(self.learner_group)[: None if everyone else 1]
         if self.learner_group.is_local:
-            return getattr(self.learner_group._learner, method)(*arguments)
-        learners = self.learner_group._workers[: None if everyone else 1]
+            return getattr(learners[0], method)(*arguments)
         shared = [ray.put(argument) for argument in arguments]
         try:
             return fetch([one.apply.remote(_call, method, *shared) for one in learners])[0]
         except Exception:
             # The others fail too when a peer dies, and one of them may be the first to say so.
             try:
-                ray.get([one.__ray_ready__.remote() for one in learners], timeout=10)
+                ray.get(list(map(ray_internals.when_ready, learners)), timeout=10)
             except LOST:
                 raise LearnerLost("a learner was lost") from None
             except TimeoutError:
@@ -229,7 +217,7 @@ def build_algorithm(job: Job) -> ArrayAlgorithm:
         .debugging(log_sys_usage=False)
     )
     config.shared, config.code = _Shared(job), code_digest() if job.workers else None
-    with loopback_only(), _quiet_rllib():
+    with ray_internals.loopback_only(), _quiet_rllib():
         return ArrayAlgorithm(config)
 
 

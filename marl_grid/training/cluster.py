@@ -1,31 +1,25 @@
-"""A Ray to work on, the checks that it is fit for a run, and a map over its CPUs."""
+"""A Ray to work on, and the checks that it is fit for a run."""
 
 import logging
-import secrets
 import signal
 import socket
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
-from ray import cloudpickle
 from ray.exceptions import AuthenticationError, RayTaskError
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from marl_grid.core.errors import InputError, TrainingError
-from marl_grid.core.settings import user_modules
-from marl_grid.networks.architectures import torch_threads
+from marl_grid.core.imports import user_modules
 from marl_grid.training.local_ray import local_ray
-
-Bundles = list[dict[str, float]]  # what each process needs, by Ray's names
-T = TypeVar("T")
-R = TypeVar("R")
+from marl_grid.training.pools import Bundles
+from marl_grid.training.ray_internals import autoscaling_limits
 
 
 @contextmanager
@@ -99,20 +93,6 @@ def _check_packages() -> None:
             raise InputError(f"the node {node} has {found}. Install the same one on every node.")
 
 
-def check_shared(folder: Path) -> None:
-    marker = folder.absolute() / f".{secrets.token_hex(8)}"
-    marker.touch()
-    try:
-        blind = [node for node, sees in _on_each_node(lambda: marker.exists()).items() if not sees]
-    finally:
-        marker.unlink()
-    if blind:
-        raise InputError(
-            f"{folder}: trials write here from every node, and {blind[0]} doesn't see it. "
-            "Choose a folder on shared storage with --out."
-        )
-
-
 def has_room(bundles: Bundles, seconds: float) -> bool:
     """Asking also makes a cluster that autoscales add nodes."""
     request = placement_group(bundles)
@@ -128,7 +108,7 @@ def await_room(bundles: Bundles, seconds: float, warn: Callable[[str], None]) ->
         return
     needs = {kind: sum(bundle.get(kind, 0) for bundle in bundles) for kind in ("CPU", "GPU")}
     for kind, need in needs.items():
-        if need > (limit := _limits()[kind]):
+        if need > (limit := limits()[kind]):
             raise InputError(
                 f"workers and learners: need {need:g} {kind}s, and the cluster has {limit:g}"
             )
@@ -142,10 +122,9 @@ def await_room(bundles: Bundles, seconds: float, warn: Callable[[str], None]) ->
         raise InputError(f"wait: there was no room for {wanted} within {seconds:g} s: {state}")
 
 
-def _limits() -> dict[str, float]:
+def limits() -> dict[str, float]:
     """The most that the cluster has, or can get by autoscaling."""
-    total = ray.cluster_resources()
-    most = ray._private.state.state.get_max_resources_from_cluster_config() or {}
+    total, most = ray.cluster_resources(), autoscaling_limits()
     return {kind: max(total.get(kind, 0), most.get(kind, 0)) for kind in ("CPU", "GPU")}
 
 
@@ -157,39 +136,3 @@ def fetch(calls: Any) -> Any:
         if isinstance(error.cause, InputError | TrainingError):
             raise error.cause from None
         raise
-
-
-def spread[T, R](
-    work: Callable[[T], R],
-    items: Iterable[T],
-    threads: int,
-    wait: float,
-    warn: Callable[[str], None],
-) -> Iterator[R]:
-    """`map` over the cluster, or here if that has no room. `work` travels once to each worker."""
-    try:
-        await_room([{"CPU": threads}], wait, warn)
-    except InputError as error:
-        warn(f"{str(error).partition(': ')[2]}. Evaluation stays in this process.")
-        yield from map(work, items)
-        return
-    packed = ray.put(cloudpickle.dumps(work))
-    task = ray.remote(num_cpus=threads)(_do)
-    window = 4 * int(ray.cluster_resources().get("CPU", 1))
-    calls: deque[Any] = deque()
-    for item in items:
-        calls.append(task.remote([packed], item, threads))
-        if len(calls) > window:
-            yield fetch(calls.popleft())
-    while calls:
-        yield fetch(calls.popleft())
-
-
-@lru_cache(maxsize=1)
-def _unpacked(packed: Any) -> Callable[[Any], Any]:
-    return cloudpickle.loads(ray.get(packed))
-
-
-def _do(packed: list[Any], item: Any, threads: int) -> Any:
-    with torch_threads(threads):
-        return _unpacked(packed[0])(item)

@@ -18,6 +18,7 @@ from marl_grid.networks.optimizers import Adam, Descent
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.training.job import Job
 from marl_grid.training.methods import BatchBuilder
+from marl_grid.training.ray_internals import LearnerHooks
 from marl_grid.training.robustness import robustness_loss
 from marl_grid.training.transitions import Transitions
 
@@ -46,7 +47,7 @@ class ArrayModule(TorchRLModule):
         return {"outputs": self.network(batch["features"])}
 
 
-class ArrayLearner(TorchLearner):
+class ArrayLearner(LearnerHooks, TorchLearner):
     """Subclasses write `compute_loss_for_module`, as for any RLlib learner.
 
     Several learners all build the same minibatches, and each takes a slice of every one. They
@@ -70,9 +71,6 @@ class ArrayLearner(TorchLearner):
         parameters = [p for p in self.module[module_id].parameters() if p.requires_grad]
         optimizer = self.optimizer_class(parameters)
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=parameters)
-
-    def _make_modules_ddp_if_necessary(self) -> None:
-        """`_gradients` sums over the learners itself."""
 
     def minibatches(self, role: str, columns: Batch, seed: int) -> Iterator[Batch]:
         """A gradient step follows each. By default, one pass over the rows in their order."""

@@ -13,21 +13,12 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
 
-from marl_grid.core.settings import user_modules
+from marl_grid.core.imports import user_modules
+from marl_grid.training.ray_internals import init_in, loopback_only
 
 # Ray reads its token once per process.
 _TOKEN = secrets.token_hex(32)
-
-
-@contextmanager
-def loopback_only() -> Iterator[None]:
-    """Keep Ray from looking for this machine's network address. It reads the switch on import."""
-    with patch.multiple(
-        ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False
-    ):
-        yield
 
 
 @contextmanager
@@ -41,7 +32,7 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
         scratch = stack.enter_context(TemporaryDirectory(prefix="mg", ignore_cleanup_errors=True))
         # Without this file in its home, Ray asks cloud metadata addresses where it is running.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
-        # Tune's trials change their working folder, and must still find the user's modules.
+        # Workers must find the user's modules too.
         folders = [str(Path(path).parent) for path in user_modules()]
         search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *folders]))
         inherited = {"HOME": str(Path.home()), "PYTHONPATH": search}
@@ -57,13 +48,13 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         stack.callback(ray.shutdown)
         with patch.dict(os.environ, HOME=scratch, USERPROFILE=scratch):
-            ray.init(
+            init_in(
+                scratch,
                 address="local",
                 num_cpus=cpus,
                 num_gpus=gpus,
                 include_dashboard=False,
                 logging_level=logging.ERROR,
                 runtime_env={"env_vars": inherited},
-                _temp_dir=scratch,
             )
         yield

@@ -10,6 +10,7 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from marl_grid.core.arrays import Ints
 from marl_grid.core.errors import TrainingError
 from marl_grid.training.cluster import fetch
+from marl_grid.training.ray_internals import runners_of
 from marl_grid.training.runner import Sample
 
 LOST = RayActorError, ObjectLostError
@@ -21,7 +22,7 @@ class Runners:
     a loss changes no result. An error in a runner's own code is raised."""
 
     def __init__(self, group: EnvRunnerGroup, notes: list[str]) -> None:
-        runners = list(group._worker_manager.actors().values())
+        runners = runners_of(group)
         self.ready: list[Any] = []
         self.absent = {runner: runner.ping.remote() for runner in runners}  # until they answer
         self.notes: list[str] = []

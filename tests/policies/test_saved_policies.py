@@ -9,31 +9,31 @@ from toys import rollout, write_config
 
 import marl_grid
 from marl_grid import InputError, load_policy, parallel_env
-from marl_grid.experiment.display import Display
-from marl_grid.experiment.interrupts import Stop
-from marl_grid.experiment.launch import Experiment
-from marl_grid.experiment.loading import load_config
+from marl_grid.runs import work
 
 
 @pytest.mark.parametrize("flagged", ["repair", "refuse"])
-def test_a_loaded_policy_acts_as_it_did_in_training(tmp_path, flagged):
+def test_a_loaded_policy_acts_as_it_did_in_training(tmp_path, flagged, monkeypatch):
     overrides = [
         f"stages.defended.filters.discriminator.flagged={flagged}",
         "stages.victims.steps=8000",
     ]
-    config = load_config("market-smoke", [*overrides, "stages.rigger_vs_defended.steps=1"])
-    config.stages = [config.stages[place] for place in (0, 2, 3)]
-    experiment = Experiment(config)
-    (plan,) = experiment.plans
-    with Display(quiet=True) as display:
-        experiment.train(tmp_path, display, Stop(tmp_path))
-    in_memory = plan.steps["rigger_vs_defended"].lineup.match(plan.simulation)
+    overrides += ["stages.rigger_vs_defended.steps=1", "stages.rigger.steps=1", "parallel=1"]
+    in_memory, pack = [], work.pack
+    monkeypatch.setattr(work, "pack", lambda lineup: in_memory.append(lineup) or pack(lineup))
+    marl_grid.train("market-smoke", overrides, out=tmp_path, quiet=True)
+    defended = next(lineup for lineup in in_memory if len(lineup.filters) == 2)
 
     env = parallel_env("market", buyers=4, sellers=4, split="test")
-    policies = [load_policy(tmp_path, role, stage="rigger_vs_defended") for role in env.names]
+    policies = [load_policy(tmp_path, role, stage="defended") for role in ("buyer", "seller")]
+    rigger = next(one for one in reversed(in_memory) if "attacker" in one.players).players[
+        "attacker"
+    ]
+    policies.append(load_policy(tmp_path, "attacker", stage="rigger_vs_defended"))
+    trained = defended.match(env.simulation, rigger)
     alarms = 0
     for seed in range(15):
-        expected = rollout(in_memory, 1, seed=seed)
+        expected = rollout(trained, 1, seed=seed)
         env.reset(seed=seed)
         while env.agents:
             alarms += expected.flags["buyer"].sum()

@@ -5,9 +5,9 @@ from typer.testing import CliRunner
 
 import marl_grid
 from marl_grid.cli import app
-from marl_grid.experiment.loading import load_config
-from marl_grid.experiment.progress import ProgressLog
+from marl_grid.plan.loading import load_config
 from marl_grid.reproduction import anomaly, auction, scheduling
+from marl_grid.runs.progress import ProgressLog
 
 HOMES = "env.synthetic={homes: 60, days: 20}"
 BRIEF = ["env.stages=50", "stages.hdp.steps=100", "evaluation.episodes=4"]
@@ -87,10 +87,10 @@ def test_scheduling_goes_on_after_a_stop_and_ends_the_same(tmp_path, label_fault
             "scheduling", [*BRIEF, "seed=0", *more], out=tmp_path / name, quiet=True
         )
 
-    def stop(log, stage, steps):
-        if stage == "PU_1":
+    def stop(log, ticket, steps):
+        if ticket == (0, "PU_1"):
             raise KeyboardInterrupt
-        begin(log, stage, steps)
+        begin(log, ticket, steps)
 
     whole, begin = reproduce("whole"), ProgressLog.begin
     assert len(label_faults) == 3 and not any(label_faults)

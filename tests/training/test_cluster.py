@@ -13,7 +13,8 @@ from ray.cluster_utils import Cluster
 from toys import wait_for, write_config
 
 import marl_grid
-from marl_grid.training.local_ray import _TOKEN, loopback_only
+from marl_grid.training.local_ray import _TOKEN
+from marl_grid.training.ray_internals import loopback_only
 
 SMALL = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 100_000_000}
 
@@ -67,7 +68,7 @@ def test_what_the_cluster_can_never_give_is_refused(cluster, launch, tmp_path, m
     monkeypatch.setenv("RAY_ADDRESS", cluster.address)
     process = launch("train", "market-smoke", "workers=5", "--out", "run")
     assert "need 5 CPUs, and the cluster has 1" in process.communicate()[1]
-    assert process.returncode == 2 and not any((tmp_path / "run").iterdir())
+    assert process.returncode == 2 and not (tmp_path / "run").exists()
 
 
 def test_a_node_with_another_version_is_named(cluster, launch, tmp_path):

@@ -35,7 +35,7 @@ class AttackerSettings(Settings):
 
 
 class GridSettings(Settings):
-    operator = "suspension", "market.mechanism", "meters.inspections", "meters.fine"
+    operator_keys = "suspension", "market.mechanism", "meters.inspections", "meters.fine"
 
     households: int = Field(50, ge=6, le=2500)
     evs: float = Field(0.4, gt=0, le=0.8)  # share of households that trade, half of them selling

@@ -26,7 +26,7 @@ class Columns(Settings):
 
 
 class MarketSettings(Settings):
-    operator = ("mechanism",)
+    operator_keys = ("mechanism",)
 
     buyers: int = Field(10, ge=2, le=1000)
     sellers: int = Field(10, ge=2, le=1000)

@@ -33,7 +33,7 @@ class AttackerSettings(Settings):
 
 
 class MeterSettings(Source):
-    operator, training_only = ("inspections", "fine"), ("fine",)
+    operator_keys, training_only = ("inspections", "fine"), ("fine",)
 
     meters: int = Field(200, ge=2, le=100_000)
     attackers: int | None = Field(None, ge=0)  # by default, one a feeder

@@ -13,7 +13,8 @@ from marl_grid.core.features import Field, Layout
 from marl_grid.envs import make_simulation
 from marl_grid.envs.meters.controls import SVM, Boosting, forest_arrays
 from marl_grid.envs.meters.profile import Profile
-from marl_grid.policies.storage import fingerprint, load_lineup, load_stage, saved_stages
+from marl_grid.policies.packing import fingerprint
+from marl_grid.policies.storage import load_lineup, load_stage, saved_stages
 from marl_grid.training.fuzzy import c_means, memberships
 
 SMALL = {"name": "meters", "meters": 40, "feeder_size": 20, "days": 3, "history": 7}

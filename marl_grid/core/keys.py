@@ -1,0 +1,156 @@
+"""Digests of settings, data files and users' code. Equal keys mean the same work."""
+
+import ast
+import hashlib
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from importlib.util import resolve_name as absolute_name
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from marl_grid.core.imports import is_local, is_ours
+
+DIGEST = "sha256:"  # before a file's, where that stands for its path
+_DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
+_IMPORTS = ast.Import, ast.ImportFrom
+
+
+def key_of(*parts: object) -> str:
+    text = json.dumps(parts, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def leaves(node: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """The single values in nested mappings and lists, by their dotted keys."""
+    if not isinstance(node, dict | list | tuple):
+        yield key, node
+        return
+    for name, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield from leaves(child, f"{key}.{name}".lstrip("."))
+
+
+def file_digests(settings: Any) -> dict[str, str]:
+    """The SHA-256 of each file that these settings name, by its path."""
+    return {
+        str(value): _file_digest(Path(value)) for _, value in leaves(settings) if _is_file(value)
+    }
+
+
+def replaced(node: Any, change: Callable[[str], str]) -> Any:
+    """Nested settings, with each text among their values changed."""
+    if isinstance(node, dict):
+        return {key: replaced(value, change) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [replaced(item, change) for item in node]
+    return change(node) if isinstance(node, str) else node
+
+
+def without_paths(settings: Any, digests: Mapping[str, str]) -> Any:
+    """Settings with each file's digest in place of its path, which may hold an account number."""
+
+    def hidden(text: str) -> str:
+        secret = text in digests or Path(text).is_absolute()
+        return DIGEST + digests.get(text, key_of(text)) if secret else text
+
+    return replaced(settings, hidden)
+
+
+def code_digests(settings: Any) -> dict[str, str]:
+    """The present source of each imported `module:name` that these settings name."""
+    names = {
+        value
+        for key, value in leaves(settings)
+        if key.rpartition(".")[2] in ("name", "path") and isinstance(value, str) and ":" in value
+    }
+    return {name: digest for name in sorted(names) if (digest := code_digest(name))}
+
+
+def code_digest(name: str) -> str | None:
+    module, _, attribute = name.partition(":")
+    if module not in sys.modules or is_ours(module):
+        return None
+    try:
+        return _code_digest(resolve_name(name), module, attribute.partition(".")[0])
+    except AttributeError, ValueError:  # it has been removed, so nothing runs it
+        return None
+
+
+def edited(then: Mapping[str, str]) -> list[str]:
+    """The components in use whose source has changed since these digests were taken."""
+    return [name for name, digest in then.items() if code_digest(name) not in (None, digest)]
+
+
+def _is_file(value: object) -> bool:
+    # Another environment's arguments are plain text, paths included.
+    named = isinstance(value, Path) or (isinstance(value, str) and "." in value)
+    return named and os.path.isfile(str(value))  # noqa: PTH113
+
+
+def _file_digest(path: Path) -> str:
+    status = path.stat()
+    return _read_digest(path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@cache
+def _read_digest(path: Path, *stamps: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@cache
+def _code_digest(found: Any, module: str, name: str) -> str:
+    """Cached by the object, so that it stays that of the code that runs until that is reloaded."""
+    try:
+        return key_of(list(_statements(module, {name}, {module})))
+    except OSError, TypeError, SyntaxError:
+        # A notebook has no file, but it keeps the text of each function.
+        kinds = [k for k in getattr(found, "__mro__", ()) if k.__module__ == module]
+        parts = [found, *(part for kind in kinds for part in vars(kind).values())]
+        return key_of([_function_source(part) for part in parts if inspect.isfunction(part)])
+
+
+def _function_source(function: Any) -> object:
+    with suppress(OSError):
+        return inspect.getsource(function)
+    return function.__code__.co_code
+
+
+def _statements(module: str, wanted: set[str], seen: set[str]) -> Iterator[str]:
+    """What these names (or all) rest on in a module, and the user's own modules that it imports.
+
+    Comments, layout and definitions that nothing here uses are left out, so that adding a second
+    filter to a file doesn't outdate the first.
+    """
+    loaded = sys.modules[module]
+    body = ast.parse(Path(inspect.getfile(loaded)).read_bytes()).body
+    whole, spare = not wanted, [s for s in body if wanted and isinstance(s, _DEFINITIONS)]
+    kept = [s for s in body if s not in spare]
+    used = wanted.union(*map(_names, kept))
+    while more := [s for s in spare if s not in kept and s.name in used]:
+        kept += more
+        used.update(*map(_names, more))
+    for statement in (s for s in body if s in kept):
+        if not isinstance(statement, _IMPORTS):
+            yield ast.unparse(statement)
+        for node in ast.walk(statement):
+            for alias in node.names if isinstance(node, _IMPORTS) else ():
+                bound = (alias.asname or alias.name).partition(".")[0]
+                if not (whole or bound in used or bound == "*"):
+                    continue
+                origin = "." * getattr(node, "level", 0) + (getattr(node, "module", "") or "")
+                origin = origin and absolute_name(origin, loaded.__package__)
+                yield f"{bound}={origin}:{alias.name}"
+                for other in (origin, f"{origin}.{alias.name}".lstrip(".")):
+                    if other not in seen and is_local(other) and sys.modules[other].__file__:
+                        seen.add(other)
+                        yield from _statements(other, set(), seen)
+
+
+def _names(statement: ast.stmt) -> set[str]:
+    return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}

@@ -1,0 +1,1 @@
+"""Ranking a utility's own meters."""

@@ -1,0 +1,1 @@
+"""From a config to a graph of stages. Nothing here trains or writes."""

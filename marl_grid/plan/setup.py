@@ -1,0 +1,236 @@
+"""A stage's players, filters and attacks, made from its inputs.
+
+Planning sets each stage up from untrained inputs, to show its mistakes, and training from the real.
+"""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+from marl_grid.core.arrays import Floats
+from marl_grid.core.chain import Match
+from marl_grid.core.draws import derive
+from marl_grid.core.errors import InputError, located, suggest
+from marl_grid.core.filter import Filter
+from marl_grid.core.player import SCRIPTS
+from marl_grid.core.settings import build
+from marl_grid.core.simulation import Simulation
+from marl_grid.evaluation.contest import Entrant
+from marl_grid.evaluation.league import Pools
+from marl_grid.networks.architectures import make_architecture
+from marl_grid.networks.player import NetworkPlayer
+from marl_grid.plan.config import Config, Learning, Stage
+from marl_grid.policies import catalog
+from marl_grid.policies.lineup import Attack, Lineup, Seat
+from marl_grid.policies.mixture import Mixture
+from marl_grid.policies.packing import fingerprint
+from marl_grid.policies.provenance import Origin
+from marl_grid.training import ALGORITHMS
+from marl_grid.training.job import Job
+from marl_grid.training.methods import Method
+
+Stages = Mapping[str, Lineup]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a stage needs besides its inputs."""
+
+    stage: Stage
+    where: str  # its key in the config, for messages
+    config: Config
+    simulation: Simulation
+    env: dict[str, Any]
+    budgets: list[float]
+    attacks: Mapping[str, Attack]  # the untrained ones that it names
+    pools: Pools | None = None  # in a league: whom it meets
+
+    def seed(self, *labels: str) -> int:
+        return derive(self.config.seed[0], self.stage.name, *labels)
+
+
+@dataclass(frozen=True)
+class Setup:
+    recipe: Recipe
+    before: Lineup  # the players that its filters are fitted on, and the inherited filters
+    filters: list[Filter]  # yet to be fitted
+    learners: dict[str, NetworkPlayer]  # by role, yet to learn
+    attacks: list[Entrant | None]
+    shares: Floats | None  # of the episodes for each attack; by default, equal
+    method: Method | None
+
+    def lineup(self, filters: list[Filter] | None = None) -> Lineup:
+        """`filters` are its own, once they are fitted."""
+        return replace(
+            self.before,
+            players=self.before.players | self.learners,
+            filters=self.before.filters + (self.filters if filters is None else filters),
+        )
+
+    def matches(self, lineup: Lineup) -> list[Match]:
+        """A lineup under each of the stage's attacks, or left alone if there is none."""
+        simulation = self.recipe.simulation
+        return [
+            attack.match(lineup, simulation) if attack else lineup.match(simulation)
+            for attack in self.attacks or [None]
+        ]
+
+    def job(self, lineup: Lineup) -> Job:
+        stage = self.recipe.stage
+        assert self.method and stage.steps
+        return Job(
+            matches=self.matches(lineup),
+            discounts={role: learning.discount for role, learning in stage.learn.items()},
+            method=self.method,
+            steps=stage.steps,
+            budgets=self.recipe.budgets,
+            seed=self.recipe.seed(),
+            shares=self.shares,
+            **self.recipe.config.model_dump(include={"workers", "learners", "gpus", "threads"}),
+        )
+
+
+def set_up(recipe: Recipe, stages: Stages, payoffs: Mapping[str, Floats]) -> Setup:
+    stage, where, pools, simulation = recipe.stage, recipe.where, recipe.pools, recipe.simulation
+    attacks: list[Entrant | None] = [_attack(recipe, name, stages) for name in stage.attack]
+    defense, shares = pools.mixtures(payoffs) if pools else (None, None)
+    if pools and not attacks:  # the league's own defense, and the attackers that meet it
+        members = {name: stages[name].without_attacker(simulation) for name in pools.defenders}
+        before = Lineup.mixed(Mixture(list(members.values()), defense), recipe.env)
+        trained_in = {
+            f"{part} in {name}": env
+            for name, member in members.items()
+            for part, env in member.origin.trained_in.items()
+        }
+        before, shares = replace(before, origin=Origin(trained_in=trained_in)), None
+    else:
+        before = inherit(recipe, stages)
+        attacks = [None, *attacks] if pools else attacks
+    filters, seats = _filters(recipe, stages)
+    method = None
+    if stage.learn:
+        method = build(stage.algorithm or {"name": "ppo"}, Method, ALGORITHMS, f"{where}.algorithm")
+    learners = {role: _learner(recipe, role, stages) for role in stage.learn if role not in seats}
+    for role, player in (learners | seats).items():
+        assert method
+        with located(f"{where}.learn.{role}"):
+            method.check(player)
+    return Setup(recipe, before, filters, learners, attacks, shares, method)
+
+
+def inherit(recipe: Recipe, stages: Stages) -> Lineup:
+    """The defenders and filters that a stage starts from."""
+    stage, where, simulation = recipe.stage, recipe.where, recipe.simulation
+    players: dict[str, Seat] = {
+        role: catalog.default_script(simulation, role) for role in simulation.defenders
+    }
+    sources, trained_in = [], dict[str, Any]()
+    if stage.base:
+        sources.append(earlier(stages, stage.base, f"{where}.base"))
+        players |= sources[0].without_attacker(simulation).players
+        trained_in |= sources[0].origin.trained_in
+    for role, spec in stage.players.items():
+        key, name = f"{where}.players.{role}", spec.get("name")
+        if role == simulation.threat.attacker:
+            raise InputError(f"{key}: name the attacker under {where}.attack")
+        if role not in players or role in stage.learn:
+            problem = "is also under learn." if role in players else "unknown role."
+            raise InputError(f"{key}: {problem} {suggest(role, players.keys() - stage.learn)}")
+        known = [*stages, *SCRIPTS, *simulation.catalog.scripts]
+        if isinstance(name, str) and name not in known and ":" not in name:
+            raise InputError(f"{key}: no earlier stage or script '{name}'. {suggest(name, known)}")
+        trained_in.pop(role, None)
+        if isinstance(name, str) and name in stages and len(spec) == 1:
+            sources.append(stages[name])
+            players[role], parts = stages[name].players[role], stages[name].origin.trained_in
+            trained_in |= {p: env for p, env in parts.items() if p == role or p not in players}
+        else:
+            players[role] = catalog.script_for(spec, simulation, role, key)
+    # A policy never plays without its filters, and a filter that two of them share runs once.
+    filters: dict[tuple[str, int], Filter] = {}
+    for source in sources:
+        marks = [fingerprint(Lineup({}, {}, [screen])) for screen in source.filters]
+        for place, screen in enumerate(source.filters):
+            filters.setdefault((marks[place], marks[:place].count(marks[place])), screen)
+    return Lineup(
+        recipe.env,
+        players,
+        list(filters.values()),
+        substitute=stage.substitute or any(source.substitute for source in sources),
+        origin=Origin(trained_in=trained_in),
+    )
+
+
+def earlier(stages: Stages, name: str, where: str) -> Lineup:
+    if name not in stages:
+        raise InputError(f"{where}: no earlier stage '{name}'. {suggest(name, stages)}")
+    return stages[name]
+
+
+def _attack(recipe: Recipe, name: str, stages: Stages) -> Entrant:
+    if recipe.simulation.threat.attacker in recipe.stage.learn:
+        raise InputError(f"{recipe.where}.attack: can't be set while the attacker learns")
+    return Entrant.named(name, recipe.attacks, recipe.simulation, stages)
+
+
+def _filters(recipe: Recipe, stages: Stages) -> tuple[list[Filter], dict[str, NetworkPlayer]]:
+    """The stage's own, and the player of the last one if that learns."""
+    stage, where, simulation = recipe.stage, recipe.where, recipe.simulation
+    filters, seats = [], {}
+    for place, spec in enumerate(stage.filters):
+        screen = catalog.make_filter(spec, type(simulation), key := f"{where}.filters.{place}")
+        with located(key):
+            screen.check(simulation, {name: lineup.players for name, lineup in stages.items()})
+        if name := screen.learns_as:
+            if name not in stage.learn or name in simulation.roles or stage.filters[place + 1 :]:
+                raise InputError(f"{where}: learn.{name} and a last filter {name} go together")
+            learning = stage.learn[name]
+            for extra in learning.model_dump(
+                exclude_defaults=True, exclude={"discount", "network"}
+            ):
+                raise InputError(f"{where}.learn.{name}.{extra}: a {name} has no such setting")
+            with located(f"{where}.learn.{name}"):
+                screen = screen.seated(simulation, learning.network, recipe.seed(name))
+            seats[name] = screen.player
+        filters.append(screen)
+    return filters, seats
+
+
+def _learner(recipe: Recipe, role: str, stages: Stages) -> NetworkPlayer:
+    simulation, learning = recipe.simulation, recipe.stage.learn[role]
+    roles, key = simulation.roles, f"{recipe.where}.learn.{role}"
+    if role not in roles:
+        raise InputError(
+            f"{key}: is no role of this environment, nor the stage's last filter. "
+            + suggest(role, roles)
+        )
+    if learning.false_alarms and not roles[role].graded:
+        raise InputError(f"{key}.false_alarms: '{role}' gives no verdicts")
+    if learning.start:
+        return _continued(recipe, role, stages, f"{key}.start")
+    if learning.menu is not None and learning.menu not in roles[role].menus:
+        hint = suggest(learning.menu, roles[role].menus)
+        raise InputError(f"{key}.menu: unknown menu '{learning.menu}'. {hint}")
+    for name in set(learning.reads or ()) - set(readable := simulation.readable(role)):
+        raise InputError(f"{key}.reads: can't read '{name}'. {suggest(name, readable)}")
+    architecture = make_architecture(
+        learning.network, simulation.catalog.networks, f"{key}.network"
+    )
+    with located(f"{key}.network"):
+        return NetworkPlayer.untrained(
+            simulation, role, architecture, learning.menu, recipe.seed(role), learning.reads
+        )
+
+
+def _continued(recipe: Recipe, role: str, stages: Stages, where: str) -> NetworkPlayer:
+    learning = recipe.stage.learn[role]
+    source = earlier(stages, str(learning.start), where)
+    if not isinstance(player := source.players.get(role), NetworkPlayer):
+        raise InputError(f"{where}: '{learning.start}' has no network for '{role}'")
+    if learning.menu or learning.reads or learning.network != Learning().network:
+        raise InputError(f"{where}: brings its own network, menu and reads. Leave those out.")
+    source.check_fit(recipe.simulation, recipe.env["name"], where)
+    player = deepcopy(player.sized_for(recipe.simulation))
+    player.threshold = None if player.threshold is None else 0.0
+    return player

@@ -1,0 +1,162 @@
+"""A run's folder, opened and checked. Those of format 1 are brought up to date in memory."""
+
+import json
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from marl_grid.core.errors import InputError
+from marl_grid.core.files import Damaged, Saved
+from marl_grid.core.imports import opening
+from marl_grid.core.keys import DIGEST, file_digests, replaced, without_paths
+from marl_grid.core.settings import merged, user_path
+from marl_grid.plan.config import Config, Stage
+from marl_grid.plan.loading import CONFIG, changes, configure, load_config, parse_config
+from marl_grid.plan.trials import expand
+from marl_grid.policies import storage
+from marl_grid.policies.lineup import Lineup
+from marl_grid.policies.packing import Packed
+from marl_grid.policies.provenance import Environment, Origin
+
+RECORD = "run.json"
+
+
+class Record(Saved):
+    evaluates: bool  # whether `run` began it, and not `train`
+    versions: dict[str, str]
+    data: dict[str, str]  # path -> SHA-256
+    # Format 1 has none of these.
+    config: dict[str, Any] = {}
+    code: dict[str, str] = {}  # import path -> digest
+    keys: dict[str, tuple[str, str]] = {}  # TRIAL/NAME -> a node's key and course
+
+    def check_data(self, files: dict[str, str]) -> None:
+        for path, digest in files.items():
+            if digest not in self.data.values():
+                raise InputError(f"{path}: isn't the data that this run began with")
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / CONFIG).is_file() or (folder / RECORD).is_file()
+
+
+def existing_run(folder: str | Path) -> Path:
+    if not is_run(path := user_path(folder)):
+        raise InputError(f"{path}: is not a run's folder: it has no {CONFIG}")
+    return path
+
+
+class StoredRun:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = existing_run(folder)
+        self.record = Record.read(self.folder / RECORD)
+        with opening(self.folder):
+            self.config = self._checked_config()
+            self.trials = expand(self.config)
+
+    def configured(self, overrides: Sequence[str]) -> Config:
+        return configure(self.config.model_dump(mode="json"), overrides, str(self.folder / CONFIG))
+
+    def stage_folder(self, trial: int, name: str) -> Path:
+        return storage.stage_folder(self.folder, name, trial=trial)
+
+    def finished(self, trial: int) -> list[str]:
+        names = self.trials[trial].saved_as
+        return [name for name in names if storage.is_saved(self.stage_folder(trial, name))]
+
+    def read(self, trial: int, name: str) -> Packed:
+        saved = storage.read_packed(folder := self.stage_folder(trial, name))
+        if not saved.head.origin.key:
+            _check_against_checkpoint(storage.stage_folder(self.folder, name, "checkpoints", trial))
+            return saved._replace(head=self._with_origin(saved.head, trial, name))
+        if saved.head.origin.key not in self.record.keys.get(f"{trial}/{name}", ())[:1]:
+            raise Damaged(f"{folder}: was made by another run, or with other settings")
+        return saved
+
+    def load(self, trial: int, name: str, here: Environment | None = None) -> Lineup:
+        """`here` is where it will be tested."""
+        lineup = storage.opened(self.read(trial, name), self.stage_folder(trial, name))
+        with opening(self.folder):
+            return _with_its_charges(lineup, here) if here and not lineup.origin.key else lineup
+
+    def _checked_config(self) -> Config:
+        file = self.folder / CONFIG
+        if not self.record.config:
+            config = load_config(file)
+            known = {name for stage in config.stages for name in stage.saved_as}
+            for path in self.folder.glob(f"policies/*/*/{storage.DESCRIPTION}"):
+                if path.parent.name not in known and not config.sweep:
+                    raise Damaged(f"{file}: is damaged: it has no stage '{path.parent.name}'")
+            return config
+        config = parse_config(self.record.config, str(self.folder / RECORD))
+        try:
+            problem = next(iter(changes(config, load_config(file))), "") if file.exists() else ""
+        except InputError:
+            problem = "it is no longer a whole config"
+        if problem:
+            raise Damaged(
+                f"{file}: isn't as the run wrote it ({problem}). Move it away, and the run uses "
+                "its own copy. To change a setting, give KEY=VALUE."
+            )
+        return config
+
+    def _with_origin(self, head: Lineup, trial: int, name: str) -> Lineup:
+        """Format 1 left a stage's own `env` and `budgets` to the config."""
+        config = self.trials[trial].config
+        stage = next(stage for stage in config.stages if name in stage.saved_as)
+        own = stage.model_dump()
+        if stage.league and not stage.run:
+            side = name.removeprefix(stage.name).split("-")[1:2]
+            own = own["league"][side[0]] if side else {}
+        env = merged(head.env, own.get("env") or {})
+        relative = {p: self.record.data.get(str(Path(p).absolute())) for p in file_digests(env)}
+        env = without_paths(env, self.record.data | {p: d for p, d in relative.items() if d})
+        budget = max(own.get("budgets") or config.budgets or [float("inf")])
+        trained_in = {name: env} if own.get("filters") or head.learned else {}
+        return replace(head, env=env, origin=Origin("", budget, {}, trained_in))
+
+
+def borrowed(stage: Stage, seed: int, here: Environment) -> Lineup:
+    """The lineup that a stage takes from another run."""
+    assert stage.run
+    name, trial = stage.run_stage or stage.name, stage.run_trial
+    if not is_run(stage.run):  # only its policies were passed on
+        lineup = storage.load_stage(stage.run, name, trial)
+        lineup = replace(lineup, env=without_paths(lineup.env, file_digests(lineup.env)))
+        with opening(stage.run):
+            return lineup if lineup.origin.key else _with_its_charges(lineup, here)
+    run = StoredRun(stage.run)
+    if trial is None:
+        twins = [t.number for t in run.trials if len(run.trials) == 1 or t.seed == seed]
+        if len(twins) != 1:
+            raise InputError(f"{stage.run} has {len(twins)} trials with this seed. Set run_trial.")
+        trial = twins[0]
+    storage.saved_stage(run.folder, name, trial)
+    return run.load(trial, name, here)
+
+
+def _with_its_charges(lineup: Lineup, here: Environment) -> Lineup:
+    """Format 1 noted only which homes a stage learned from. The rest follows from its settings."""
+    paths = {DIGEST + digest: path for path, digest in here.files.items()}
+    if not any(mark in json.dumps(lineup.env) for mark in paths):
+        return lineup
+    with suppress(InputError):  # it had further data, which isn't here
+        made_in = here.other(replaced(lineup.env, lambda text: paths.get(text, text)))
+        fitted_on = made_in.simulation.data.fitted_on
+        return replace(lineup, record=lineup.record | {"fitted_on": fitted_on})
+    return lineup
+
+
+def _check_against_checkpoint(checkpoints: Path) -> None:
+    """Format 1 has no digest of a stage's weights, but its last checkpoint holds the same ones."""
+    run, trial, name = checkpoints.parents[2], int(checkpoints.parent.name), checkpoints.name
+    file = storage.stage_folder(run, name, trial=trial) / storage.WEIGHTS
+    sums = []
+    for manifest in checkpoints.glob("*/checkpoint.json"):
+        with suppress(ValueError, KeyError, TypeError):
+            sums.append(json.loads(manifest.read_bytes())["crc32"][storage.WEIGHTS])
+    if sums and zlib.crc32(file.read_bytes()) not in sums:
+        raise Damaged(f"{file}: is damaged: it isn't as it was saved")

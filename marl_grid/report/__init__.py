@@ -1,0 +1,1 @@
+"""Presentation: sentences, tables, charts, HTML and TensorBoard."""

@@ -1,0 +1,1 @@
+"""From a graph of stages to a run's folder."""

@@ -1,0 +1,84 @@
+"""What a run shows in the terminal."""
+
+from contextlib import suppress
+from time import monotonic
+from typing import Any, Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskID,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
+from rich.table import Table as RichTable
+
+from marl_grid.report.tables import Table
+
+
+class Display:
+    """A progress bar per stage, on standard error, and the results on standard output."""
+
+    def __init__(self, quiet: bool) -> None:
+        self.console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
+        if not self.console.is_terminal:
+            self.console.width = 130
+        self.quiet = quiet
+        self._new_bars()
+
+    def _new_bars(self) -> None:
+        self.tasks: dict[str, TaskID] = {}
+        self.drawn = 0.0
+        self.bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            console=Console(stderr=True),
+            # A worker that is a copy of this process must find no thread in the midst of printing.
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=self.quiet,
+        )
+
+    def __enter__(self) -> Self:
+        self.bars.start()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if not self.bars.disable:
+            self.bars.stop()
+        self._new_bars()
+
+    def advance(self, name: str, done: int, total: int) -> None:
+        if name not in self.tasks:
+            self.tasks[name] = self.bars.add_task(name)
+            if not (self.quiet or self.bars.console.is_interactive):
+                self.bars.console.print(f"{name}...", markup=False)  # a log file shows no live bars
+        self.bars.update(self.tasks[name], completed=done, total=total)
+        if done == total or monotonic() > self.drawn + 0.2:
+            with suppress(OSError):  # the terminal may be closed before the run has saved
+                self.bars.refresh()
+            self.drawn = monotonic()
+
+    def say(self, *lines: str) -> None:
+        for line in lines:
+            self.console.print(line, soft_wrap=True)
+
+    def warn(self, *lines: str) -> None:
+        for line in lines * (not self.bars.disable):
+            self.bars.console.print(f"Warning: {line}", markup=False, soft_wrap=True)
+
+    def table(self, table: Table) -> None:
+        shown = RichTable(
+            title=table.title, box=box.SIMPLE_HEAD, title_justify="left", pad_edge=False
+        )
+        for heading in table.header:
+            shown.add_column(heading, overflow="fold")
+        for row in table.rows:
+            shown.add_row(*row)
+        self.console.print(shown)

@@ -1,0 +1,45 @@
+"""Ctrl-C, SIGTERM and SIGHUP, held back while there is training to save."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from marl_grid.training.pools import STOP_SIGNALS
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, saved: bool, advice: str, number: int) -> None:
+        lost = "Stopped. What was learned since the last checkpoint is lost."
+        super().__init__(f"{'Stopped, and saved.' if saved else lost} {advice}")
+        self.saved, self.number = saved, number
+
+
+class Stop:
+    """A request to stop. The first signal waits for `unsaved` to empty, and a second doesn't."""
+
+    def __init__(self) -> None:
+        self.number, self.unsaved = 0, set[Any]()
+
+    def requested(self) -> bool:
+        return bool(self.number)
+
+    @contextmanager
+    def listening(self, advice: str) -> Iterator[None]:
+        with ExitStack() as stack:
+            main = threading.current_thread() is threading.main_thread()
+            for number in STOP_SIGNALS if main else ():
+                if (before := signal.getsignal(number)) != signal.SIG_IGN:  # as under nohup
+                    stack.callback(signal.signal, number, before)
+                    signal.signal(number, self._handle)
+            try:
+                yield
+            except KeyboardInterrupt:
+                raise Interrupted(not self.unsaved, advice, self.number or signal.SIGINT) from None
+
+    def _handle(self, number: int, _: Any) -> None:
+        again, self.number = self.number, number
+        # A closing terminal sends SIGHUP twice: itself, and through its shell.
+        if (again and signal.Signals(number).name != "SIGHUP") or not self.unsaved:
+            raise KeyboardInterrupt
