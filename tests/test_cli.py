@@ -4,6 +4,8 @@ import sys
 import pytest
 import yaml
 
+pytestmark = pytest.mark.slow
+
 
 def test_train_then_evaluate_with_a_filter_from_the_working_folder(command, tmp_path):
     (tmp_path / "mine.py").write_text(

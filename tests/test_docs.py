@@ -71,6 +71,7 @@ def exports(desk, charges):
     Path("charges.csv").write_bytes(charges.read_bytes())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("page", "code"), all_blocks("python"))
 def test_python(code, desk, monkeypatch):
     stock = "ray.rllib" in code  # left alone, it would start a Ray that reaches out
@@ -86,6 +87,7 @@ def test_configs(text, desk):
     assert Plan(loading.load_config(desk / "example.yaml")).nodes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)
 def test_commands(page, exports, monkeypatch):
     """A preset that takes minutes is stood in for by its smoke preset."""
@@ -113,6 +115,7 @@ def test_links(page):
             assert anchor in slugs, (target, anchor)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebooks(path, tmp_path, monkeypatch):
     for name in ("TMPDIR", "IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):

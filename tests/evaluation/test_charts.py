@@ -4,6 +4,7 @@ from matplotlib.figure import Figure
 
 import marl_grid
 
+pytestmark = pytest.mark.slow
 DEFENSE, ATTACKER = (f"{kind}_with_a_name_as_long_as_any_may_be".ljust(64, "s") for kind in "da")
 HOMES = "synthetic: {homes: 30}"
 SMALL = {

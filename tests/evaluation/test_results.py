@@ -8,6 +8,7 @@ from toys import figure
 
 import marl_grid
 
+pytestmark = pytest.mark.slow
 ATTACKS = ["rigger", "rigger_vs_defended", "fgsm", "noise", "overstate", "large_order"]
 DEFENSES = ["none", "defended", "robust"]
 

@@ -2,16 +2,17 @@ import pytest
 
 import marl_grid
 from marl_grid import InputError
+from marl_grid.plan.experiment import Experiment
 from marl_grid.plan.loading import dump_config, load_config
-from marl_grid.plan.plan import Plan
 from marl_grid.plan.presets import presets
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", presets())
-def test_a_resolved_preset_resolves_to_itself(preset, tmp_path):
-    resolved = dump_config(Plan(load_config(preset)).config)
-    (tmp_path / "again.yaml").write_text(resolved)
-    assert dump_config(Plan(load_config(tmp_path / "again.yaml")).config) == resolved
+def test_a_resolved_preset_resolves_to_itself_and_keeps_its_keys(preset, tmp_path):
+    first = Experiment(load_config(preset))
+    (tmp_path / "again.yaml").write_text(dump_config(first.config))
+    assert Experiment(load_config(tmp_path / "again.yaml")).record(True) == first.record(True)
 
 
 def test_overrides():

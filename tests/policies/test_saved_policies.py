@@ -11,6 +11,8 @@ import marl_grid
 from marl_grid import InputError, load_policy, parallel_env
 from marl_grid.runs import work
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("flagged", ["repair", "refuse"])
 def test_a_loaded_policy_acts_as_it_did_in_training(tmp_path, flagged, monkeypatch):

@@ -9,6 +9,7 @@ from marl_grid.plan.loading import load_config
 from marl_grid.reproduction import anomaly, auction, scheduling
 from marl_grid.runs.progress import ProgressLog
 
+pytestmark = pytest.mark.slow
 HOMES = "env.synthetic={homes: 60, days: 20}"
 BRIEF = ["env.stages=50", "stages.hdp.steps=100", "evaluation.episodes=4"]
 

@@ -15,6 +15,8 @@ from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.mixture import Mixture
 from marl_grid.policies.storage import load_stage
 
+pytestmark = pytest.mark.slow
+
 
 def learner(role):
     method = {"name": "dqn", "batch": 2000, "updates": 40, "lr": 0.01, "epsilon_end": 1}

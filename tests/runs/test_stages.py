@@ -7,6 +7,8 @@ import marl_grid
 from marl_grid.policies.packing import fingerprint
 from marl_grid.policies.storage import load_stage
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_saved_config_repeats_the_run_and_another_seed_does_not(smoke, tmp_path):
     def results(name, *overrides):

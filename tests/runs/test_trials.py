@@ -22,6 +22,7 @@ def guessing(folder, steps=16_000, **more):
     return write_config(folder, env="toys:Guess", stages=[stage], **more)
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_each_seed_names_its_winner_and_survives_a_failure(tmp_path, launch):
     grid = {LR: [1e-9, 0.005], "stages.a.filters.0.limit": [0, -1]}
     config, out = guessing(tmp_path, seed=[3, 4], sweep={"grid": grid}), tmp_path / "run"
@@ -53,6 +54,7 @@ def test_a_sweep_keeps_each_seed_names_its_winner_and_survives_a_failure(tmp_pat
     assert marl_grid.load_policy(out, "guesser", trial=5).role == "guesser"
 
 
+@pytest.mark.slow
 def test_trials_save_when_stopped_and_resume(tmp_path, launch):
     config, out = guessing(tmp_path, 100_000, seed=[0, 1, 2], parallel=1), tmp_path / "run"
     process = launch("train", config, "--out", out)

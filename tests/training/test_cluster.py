@@ -16,6 +16,7 @@ import marl_grid
 from marl_grid.training.local_ray import _TOKEN
 from marl_grid.training.ray_internals import loopback_only
 
+pytestmark = pytest.mark.slow
 SMALL = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 100_000_000}
 
 

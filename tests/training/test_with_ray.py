@@ -21,6 +21,7 @@ from marl_grid.networks.architectures import weights_of
 from marl_grid.policies.storage import load_stage
 from marl_grid.training.local_ray import local_ray
 
+pytestmark = pytest.mark.slow
 TESTS = str(Path(__file__).parent.parent)
 WORKERS = min(2, len(psutil.Process().cpu_affinity()))
 SMALL = {
