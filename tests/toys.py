@@ -324,3 +324,11 @@ class Glutton(Filter):
     def __call__(self, observations, state, draws):
         torch.empty(2**50 * int(observations["step"].any()))
         return Filtered({})
+
+
+class Scaled(Filter):
+    table: str
+
+    def __call__(self, observations, state, draws):
+        share = float(Path(self.table).read_text())
+        return Filtered({"buyer.market": share * observations["buyer.market"]})

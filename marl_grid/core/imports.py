@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib.machinery import PathFinder
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -61,8 +62,24 @@ def is_local(module: str) -> bool:
     package = module.partition(".")[0]
     if module not in sys.modules or is_ours(module) or package in sys.stdlib_module_names:
         return False
-    file = Path(getattr(sys.modules[module], "__file__", None) or "")
-    return not {"site-packages", "dist-packages"} & set(file.parts)
+    return not _installed(Path(getattr(sys.modules[module], "__file__", None) or ""))
+
+
+def local_file(module: str) -> Path | None:
+    """The source of a module of the user's own, which a function may import only when it runs."""
+    spec, folders, parts = None, None, module.split(".")
+    if not module or is_ours(module) or parts[0] in sys.stdlib_module_names:
+        return None
+    for part in parts:
+        if not (spec := PathFinder.find_spec(part, folders)):
+            return None
+        folders = list(spec.submodule_search_locations or ())
+    file = Path((spec and spec.origin) or "")
+    return file if file.suffix == ".py" and not _installed(file) else None
+
+
+def _installed(file: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(file.parts))
 
 
 def user_modules() -> list[str]:

@@ -12,9 +12,10 @@ from functools import cache
 from importlib.util import resolve_name as absolute_name
 from pathlib import Path
 from pkgutil import resolve_name
+from symtable import symtable
 from typing import Any
 
-from marl_grid.core.imports import is_local, is_ours
+from marl_grid.core.imports import is_ours, local_file
 
 DIGEST = "sha256:"  # before a file's, where that stands for its path
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
@@ -82,8 +83,12 @@ def code_digest(name: str) -> str | None:
 
 
 def edited(then: Mapping[str, str]) -> list[str]:
-    """The components in use whose source has changed since these digests were taken."""
-    return [name for name, digest in then.items() if code_digest(name) not in (None, digest)]
+    """In words, the components in use whose source has changed since these digests were taken."""
+    return [
+        f"The code of {name}"
+        for name, digest in then.items()
+        if code_digest(name) not in (None, digest)
+    ]
 
 
 def _is_file(value: object) -> bool:
@@ -107,8 +112,9 @@ def _read_digest(path: Path, *stamps: int) -> str:
 def _code_digest(found: Any, module: str, name: str) -> str:
     """Cached by the object, so that it stays that of the code that runs until that is reloaded."""
     try:
-        return key_of(list(_statements(module, {name}, {module})))
-    except OSError, TypeError, SyntaxError:
+        file = Path(inspect.getfile(sys.modules[module]))
+        return key_of(list(_statements(module, file, {name}, {module})))
+    except OSError, TypeError, SyntaxError, ImportError:
         # A notebook has no file, but it keeps the text of each function.
         kinds = [k for k in getattr(found, "__mro__", ()) if k.__module__ == module]
         parts = [found, *(part for kind in kinds for part in vars(kind).values())]
@@ -121,36 +127,79 @@ def _function_source(function: Any) -> object:
     return function.__code__.co_code
 
 
-def _statements(module: str, wanted: set[str], seen: set[str]) -> Iterator[str]:
+def _statements(module: str, file: Path, wanted: set[str], seen: set[str]) -> Iterator[str]:
     """What these names (or all) rest on in a module, and the user's own modules that it imports.
 
-    Comments, layout and definitions that nothing here uses are left out, so that adding a second
-    filter to a file doesn't outdate the first.
+    Comments, layout and statements that nothing here needs are left out, so that adding a second
+    filter to a file, or changing what a script runs, doesn't outdate the first.
     """
-    loaded = sys.modules[module]
-    body = ast.parse(Path(inspect.getfile(loaded)).read_bytes()).body
-    whole, spare = not wanted, [s for s in body if wanted and isinstance(s, _DEFINITIONS)]
-    kept = [s for s in body if s not in spare]
-    used = wanted.union(*map(_names, kept))
-    while more := [s for s in spare if s not in kept and s.name in used]:
+    body = ast.parse(file.read_bytes()).body
+    imported = {name for s in body if isinstance(s, _IMPORTS) for name in _bound(s)}
+    kept, used = [] if wanted else body, {*wanted, "*"}
+    while more := [
+        s for s in body if s not in kept and (_bound(s) | _changed(s) - imported) & used
+    ]:
         kept += more
-        used.update(*map(_names, more))
+        used.update(*map(_read, more))
+    package = module if file.stem == "__init__" else module.rpartition(".")[0]
     for statement in (s for s in body if s in kept):
         if not isinstance(statement, _IMPORTS):
             yield ast.unparse(statement)
-        for node in ast.walk(statement):
-            for alias in node.names if isinstance(node, _IMPORTS) else ():
-                bound = (alias.asname or alias.name).partition(".")[0]
-                if not (whole or bound in used or bound == "*"):
+        for node in (node for node in ast.walk(statement) if isinstance(node, _IMPORTS)):
+            origin = "." * getattr(node, "level", 0) + (getattr(node, "module", "") or "")
+            for alias in node.names:
+                if wanted and node is statement and _alias(alias) not in used:
                     continue
-                origin = "." * getattr(node, "level", 0) + (getattr(node, "module", "") or "")
-                origin = origin and absolute_name(origin, loaded.__package__)
-                yield f"{bound}={origin}:{alias.name}"
-                for other in (origin, f"{origin}.{alias.name}".lstrip(".")):
-                    if other not in seen and is_local(other) and sys.modules[other].__file__:
+                yield f"{_alias(alias)}={origin}:{alias.name}"
+                base = origin and absolute_name(origin, package)
+                for other in (base, f"{base}.{alias.name}".lstrip(".")):
+                    if other not in seen and (found := local_file(other)):
                         seen.add(other)
-                        yield from _statements(other, set(), seen)
+                        yield from _statements(other, found, set(), seen)
 
 
-def _names(statement: ast.stmt) -> set[str]:
-    return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+def _alias(alias: ast.alias) -> str:
+    return (alias.asname or alias.name).partition(".")[0]
+
+
+def _bound(node: ast.AST) -> set[str]:
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return {node.name}
+        case ast.alias():
+            return {_alias(node)}
+        case (
+            ast.Name(ctx=ast.Store())
+            | ast.Attribute(ctx=ast.Store())
+            | ast.Subscript(ctx=ast.Store())
+        ):
+            return _names(node)
+    return set().union(*map(_bound, ast.iter_child_nodes(node)))
+
+
+def _changed(statement: ast.stmt) -> set[str]:
+    """As `TABLE.update(…)` changes `TABLE`."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(owner))):
+            return _names(owner)
+    return set()
+
+
+def _read(statement: ast.stmt) -> set[str]:
+    """Without a function's own variables, whose names a script may have too."""
+    if not isinstance(statement, _DEFINITIONS):
+        return _names(statement)
+    tables, names = [symtable(ast.unparse(statement), "", "exec")], set()
+    for table in tables:
+        tables += table.get_children()
+        classes = table.get_type() == "class"  # `limit = limit` there reads the module's
+        names |= {
+            s.get_name()
+            for s in table.get_symbols()
+            if s.is_global() or (classes and s.is_referenced())
+        }
+    return names
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}

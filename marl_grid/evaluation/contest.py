@@ -6,7 +6,6 @@ from typing import Any
 
 from marl_grid.core.chain import Match
 from marl_grid.core.errors import InputError, suggest
-from marl_grid.core.keys import edited
 from marl_grid.core.perturbation import Perturbation
 from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import NetworkPlayer
@@ -112,11 +111,10 @@ class Contest:
     def _has_adapted(self, stage: str, lineup: Lineup, budget: float) -> bool:
         """Whether an attacker trained on the very system that it now meets. If not, note why."""
         reasons = [
-            f"The code of {name} has changed since these attackers trained, so they haven't "
-            "adapted to it"
-            for name in edited(lineup.origin.code)
+            f"{part} has changed since these attackers trained, so they haven't adapted to it"
+            for part in lineup.edited()
         ]
-        if lineup.origin.budget < budget:
+        if not lineup.origin.budgets[0] <= budget <= lineup.origin.budgets[1]:
             reasons.append(
                 f"These attackers never trained with a budget of {budget:g}, and haven't adapted "
                 "to it"

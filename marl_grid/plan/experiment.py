@@ -1,11 +1,13 @@
 """A config's trials, each with its plan."""
 
 import platform
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
 from marl_grid.core.errors import located
-from marl_grid.core.keys import code_digests, replaced
+from marl_grid.core.files import Damaged
+from marl_grid.core.keys import code_digests, file_digests, replaced
 from marl_grid.core.settings import user_path
 from marl_grid.networks.architectures import limited_size
 from marl_grid.plan.config import Config
@@ -38,6 +40,11 @@ class Experiment:
             for name, node in plan.nodes.items()
         }
         self.files = {p: d for one in self.environments.values() for p, d in one.files.items()}
+        # Users' own components may read files too.
+        self.files |= file_digests(
+            [draft.components() for plan in self.plans for draft in plan.drafts.values()]
+        )
+        self.files |= file_digests([plan.config.attacks for plan in self.plans])
         self.config = self._resolved(config)
 
     def warnings(self) -> list[str]:
@@ -78,5 +85,8 @@ class Experiment:
 def _kept(trial: Trial, stored: StoredRun | None) -> dict[str, Lineup]:
     if not stored or trial.number >= len(stored.trials):
         return {}
-    names = {stage.name for stage in trial.config.stages if stage.run}
-    return {n: stored.load(trial.number, n) for n in stored.finished(trial.number) if n in names}
+    kept = {}
+    for name in (stage.name for stage in trial.config.stages if stage.run):
+        with suppress(Damaged):  # or missing, so it is taken from its run again
+            kept[name] = stored.load(trial.number, name)
+    return kept

@@ -83,7 +83,7 @@ class Plan(Arena):
         if pools and not pools.latest:
             inputs += pools.cells()
         draft = setup.lineup()
-        code = code_digests([pack(draft).description, env])
+        code = code_digests([components := draft.components(), env])
         settings = _settings(setup) | {"env": environment.chosen, "operator": operator}
         course = self._key(inputs, settings, code, pools)
         key = key_of(course, stage.steps)
@@ -91,6 +91,8 @@ class Plan(Arena):
         parts = [role for role in setup.learners if role in simulation.defenders]
         parts += [f"filters of {stage.name}"] * any(map(_fits, setup.filters))
         trained_in = draft.origin.trained_in | dict.fromkeys(parts, env)
+        # A league may leave members out of its mixture, and their files with them.
+        files = () if pools else tuple(sorted(set(file_digests(components).values())))
         learns = bool(parts or stage.learn)
         if stage.env and not learns:
             self.warnings.append(
@@ -104,7 +106,7 @@ class Plan(Arena):
             record=simulation.data.facts | {"fitted_on": np.unique(np.concatenate([own, *data]))},
             interim=interim,
             operator=operator,
-            origin=Origin(key, budgets[-1], code, trained_in),
+            origin=Origin(key, (budgets[0], budgets[-1]), code, trained_in, files),
         )
         draft.check_unseen(self.simulation, where)
         head = replace(draft, players={}, filters=[])
@@ -228,9 +230,8 @@ def _check(setup: Setup) -> None:
     recipe, lineup = setup.recipe, setup.lineup()
     where, simulation, victim = recipe.where, recipe.simulation, recipe.simulation.threat.victim
     for place, screen in enumerate(setup.filters):
-        if screen.is_users and not _fits(screen):
-            with located(f"{where}.filters.{place}"):
-                try_filter(screen, simulation)
+        with located(f"{where}.filters.{place}"):
+            try_filter(screen, simulation)
     if any(screen.last for screen in lineup.filters[:-1]):
         raise InputError(f"{where}: smoothing must be the last filter, inherited ones included")
     if lineup.substitute and not isinstance(lineup.players.get(victim), NetworkPlayer):
@@ -240,9 +241,7 @@ def _check(setup: Setup) -> None:
         if not (setup.before if setup.filters else lineup).exposed_to(simulation, entrant.attack):
             raise InputError(f"{where}.attack: '{name}' needs a victim with a network")
     for screen in (screen for screen in setup.filters if screen.needs_attack):
-        budget, bare = recipe.budgets[-1], setup.matches(replace(setup.before, filters=[]))
-        learned = budget and any(attack.learned for attack in attacks)  # it is yet to learn
-        if not (attacks and (learned or tampers(bare, budget))):
+        if not (attacks and tampers(setup.matches(setup.before), recipe.budgets[-1])):
             raise InputError(
                 f"{where}: {screen.name} needs an attack that changes observations, and a "
                 "budget above 0"

@@ -23,7 +23,7 @@ from marl_grid.networks.player import NetworkPlayer
 from marl_grid.plan.config import Config, Learning, Stage
 from marl_grid.policies import catalog
 from marl_grid.policies.lineup import Attack, Lineup, Seat
-from marl_grid.policies.mixture import Mixture
+from marl_grid.policies.mixture import MixedFilters, Mixture
 from marl_grid.policies.packing import fingerprint
 from marl_grid.policies.provenance import Origin
 from marl_grid.training import ALGORITHMS
@@ -152,7 +152,11 @@ def inherit(recipe: Recipe, stages: Stages) -> Lineup:
     for source in sources:
         marks = [fingerprint(Lineup({}, {}, [screen])) for screen in source.filters]
         for place, screen in enumerate(source.filters):
-            filters.setdefault((marks[place], marks[:place].count(marks[place])), screen)
+            kept = filters.setdefault((marks[place], marks[:place].count(marks[place])), screen)
+            if isinstance(screen, MixedFilters) and isinstance(kept, MixedFilters):
+                players |= {
+                    r: kept.mixture for r, seat in players.items() if seat is screen.mixture
+                }
     return Lineup(
         recipe.env,
         players,
@@ -212,8 +216,8 @@ def _learner(recipe: Recipe, role: str, stages: Stages) -> NetworkPlayer:
     if learning.menu is not None and learning.menu not in roles[role].menus:
         hint = suggest(learning.menu, roles[role].menus)
         raise InputError(f"{key}.menu: unknown menu '{learning.menu}'. {hint}")
-    for name in set(learning.reads or ()) - set(readable := simulation.readable(role)):
-        raise InputError(f"{key}.reads: can't read '{name}'. {suggest(name, readable)}")
+    with located(f"{key}.reads"):
+        simulation.layout(role, learning.reads)
     architecture = make_architecture(
         learning.network, simulation.catalog.networks, f"{key}.network"
     )

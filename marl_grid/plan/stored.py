@@ -1,7 +1,6 @@
 """A run's folder, opened and checked. Those of format 1 are brought up to date in memory."""
 
 import json
-import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any
 from marl_grid.core.errors import InputError
 from marl_grid.core.files import Damaged, Saved
 from marl_grid.core.imports import opening
-from marl_grid.core.keys import DIGEST, file_digests, replaced, without_paths
+from marl_grid.core.keys import DIGEST, edited, file_digests, replaced, without_paths
 from marl_grid.core.settings import merged, user_path
 from marl_grid.plan.config import Config, Stage
 from marl_grid.plan.loading import CONFIG, changes, configure, load_config, parse_config
@@ -20,8 +19,7 @@ from marl_grid.policies import storage
 from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.packing import Packed
 from marl_grid.policies.provenance import Environment, Origin
-
-RECORD = "run.json"
+from marl_grid.policies.storage import RECORD
 
 
 class Record(Saved):
@@ -33,8 +31,8 @@ class Record(Saved):
     code: dict[str, str] = {}  # import path -> digest
     keys: dict[str, tuple[str, str]] = {}  # TRIAL/NAME -> a node's key and course
 
-    def check_data(self, files: dict[str, str]) -> None:
-        for path, digest in files.items():
+    def check_data(self, environments: dict[str, Environment]) -> None:
+        for path, digest in (file for one in environments.values() for file in one.files.items()):
             if digest not in self.data.values():
                 raise InputError(f"{path}: isn't the data that this run began with")
 
@@ -60,6 +58,17 @@ class StoredRun:
     def configured(self, overrides: Sequence[str]) -> Config:
         return configure(self.config.model_dump(mode="json"), overrides, str(self.folder / CONFIG))
 
+    def edited(self) -> list[str]:
+        """In words, what has changed of the code and files that its own components rest on."""
+        named = [
+            t.config.model_dump(mode="json", include={"stages", "attacks"}) for t in self.trials
+        ]
+        then = self.record.data
+        files = any(
+            then.get(path, digest) != digest for path, digest in file_digests(named).items()
+        )
+        return edited(self.record.code) + ["A file that a component reads"] * files
+
     def stage_folder(self, trial: int, name: str) -> Path:
         return storage.stage_folder(self.folder, name, trial=trial)
 
@@ -70,7 +79,6 @@ class StoredRun:
     def read(self, trial: int, name: str) -> Packed:
         saved = storage.read_packed(folder := self.stage_folder(trial, name))
         if not saved.head.origin.key:
-            _check_against_checkpoint(storage.stage_folder(self.folder, name, "checkpoints", trial))
             return saved._replace(head=self._with_origin(saved.head, trial, name))
         if saved.head.origin.key not in self.record.keys.get(f"{trial}/{name}", ())[:1]:
             raise Damaged(f"{folder}: was made by another run, or with other settings")
@@ -114,9 +122,11 @@ class StoredRun:
         env = merged(head.env, own.get("env") or {})
         relative = {p: self.record.data.get(str(Path(p).absolute())) for p in file_digests(env)}
         env = without_paths(env, self.record.data | {p: d for p, d in relative.items() if d})
-        budget = max(own.get("budgets") or config.budgets or [float("inf")])
+        budgets = own.get("budgets") or config.budgets or [0, float("inf")]
         trained_in = {name: env} if own.get("filters") or head.learned else {}
-        return replace(head, env=env, origin=Origin("", budget, {}, trained_in))
+        return replace(
+            head, env=env, origin=Origin("", (min(budgets), max(budgets)), {}, trained_in)
+        )
 
 
 def borrowed(stage: Stage, seed: int, here: Environment) -> Lineup:
@@ -148,15 +158,3 @@ def _with_its_charges(lineup: Lineup, here: Environment) -> Lineup:
         fitted_on = made_in.simulation.data.fitted_on
         return replace(lineup, record=lineup.record | {"fitted_on": fitted_on})
     return lineup
-
-
-def _check_against_checkpoint(checkpoints: Path) -> None:
-    """Format 1 has no digest of a stage's weights, but its last checkpoint holds the same ones."""
-    run, trial, name = checkpoints.parents[2], int(checkpoints.parent.name), checkpoints.name
-    file = storage.stage_folder(run, name, trial=trial) / storage.WEIGHTS
-    sums = []
-    for manifest in checkpoints.glob("*/checkpoint.json"):
-        with suppress(ValueError, KeyError, TypeError):
-            sums.append(json.loads(manifest.read_bytes())["crc32"][storage.WEIGHTS])
-    if sums and zlib.crc32(file.read_bytes()) not in sums:
-        raise Damaged(f"{file}: is damaged: it isn't as it was saved")

@@ -10,8 +10,10 @@ from marl_grid.core.arrays import Arrays, Ints
 from marl_grid.core.chain import Match
 from marl_grid.core.errors import InputError, located
 from marl_grid.core.filter import Filter
+from marl_grid.core.keys import edited, file_digests
 from marl_grid.core.perturbation import Perturbation
 from marl_grid.core.player import Player, Script, Scripted
+from marl_grid.core.settings import Component
 from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.policies.catalog import default_script, script_for
@@ -74,6 +76,26 @@ class Lineup:
             return True
         role = simulation.threat.surfaces[attack.surface].role
         return bool(find_network(_seated(self.players.get(role), simulation, role), self.filters))
+
+    def edited(self) -> list[str]:
+        """In words, what has changed of the code and the files that its components rest on."""
+        found = edited(self.origin.code)
+        if set(self.origin.files) - set(file_digests(self.components()).values()):
+            found.append("A file that a filter or script reads")
+        return found
+
+    def components(self) -> list[dict[str, Any]]:
+        """The settings of its filters, scripts and networks."""
+        seats = [getattr(seat, "architecture", seat) for seat in self.players.values()]
+        parts = [
+            part.model_dump(mode="json")
+            for part in (*seats, *self.filters)
+            if isinstance(part, Component)
+        ]
+        mixed = (screen.mixture for screen in self.filters if isinstance(screen, MixedFilters))
+        return parts + [
+            own for one in mixed for member in one.members for own in member.components()
+        ]
 
     @property
     def fitted_on(self) -> Ints:

@@ -13,10 +13,11 @@ from marl_grid.envs import make_simulation
 @dataclass(frozen=True)
 class Origin:
     key: str = ""  # of the stage that made it. Format 1 has none.
-    budget: float = 0.0  # the largest that the stage played at
+    budgets: tuple[float, float] = (0.0, 0.0)  # the least and the most that it played at
     code: dict[str, str] = field(default_factory=dict)  # import path -> digest, as it ran
     # The settings under which each defending role learned, and each stage fitted its filters.
     trained_in: dict[str, dict[str, Any]] = field(default_factory=dict)
+    files: tuple[str, ...] = ()  # digests of those that its components read
 
 
 class Environment:

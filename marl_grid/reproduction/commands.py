@@ -147,5 +147,5 @@ def _parts(config: Config) -> dict[str, object]:
     for stage in config.stages:
         networks = {role: own.network.get("name") for role, own in stage.learn.items()}
         components = [spec.get("name") for spec in (stage.algorithm or {}, *stage.filters)]
-        parts[f"stages.{stage.name}"] = networks, components, stage.run, stage.base
+        parts[f"stages.{stage.name}"] = networks, components, stage.run, stage.base, stage.operator
     return parts

@@ -10,9 +10,7 @@ import numpy as np
 from marl_grid.core.arrays import Floats, Metrics
 from marl_grid.core.chain import Episodes, Match, play
 from marl_grid.core.player import Script
-from marl_grid.core.settings import merged
 from marl_grid.core.simulation import Simulation
-from marl_grid.envs import make_simulation
 from marl_grid.evaluation.contest import NONE
 from marl_grid.evaluation.statistics import stacked
 from marl_grid.plan.arena import Arena
@@ -28,6 +26,7 @@ class Trained:
         run = StoredRun(folder)
         arena = Arena(run.trials[0].config)
         self.config, self.simulation = arena.config, arena.simulation
+        self.environment = arena.environment
         self.stages = {stage.name: stage for stage in self.config.stages}
         self.lineups = [Entry([Source(run, trial)], arena).lineups for trial in run.trials]
         self.attacks = [arena.contest(stages).attacks for stages in self.lineups]
@@ -36,7 +35,7 @@ class Trained:
         self.episodes = Episodes(evaluation.seed, "test", np.arange(evaluation.episodes))
 
     def setting(self, changes: dict[str, Any]) -> Simulation:
-        return make_simulation(merged(self.config.env, changes))
+        return self.environment.changed(changes).simulation
 
     def matches(
         self,

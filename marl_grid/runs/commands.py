@@ -12,8 +12,9 @@ from marl_grid.core.imports import opening, trusting
 from marl_grid.core.keys import edited
 from marl_grid.plan.experiment import Experiment
 from marl_grid.plan.loading import CONFIG, dump_config, load_config, override_keys
-from marl_grid.plan.stored import RECORD, Record, StoredRun, existing_run
+from marl_grid.plan.stored import Record, StoredRun, existing_run
 from marl_grid.policies.provenance import Environment
+from marl_grid.policies.storage import RECORD
 from marl_grid.runs.display import Display
 from marl_grid.runs.evaluate import Evaluator, Result
 from marl_grid.runs.folder import Check, dated_folder, empty_folder, locked, next_numbered
@@ -75,9 +76,9 @@ def resume(
         read_progress(folder / PROGRESS)
         experiment = Experiment(stored.configured(overrides), stored)
         then, now = stored.record, experiment.record(stored.record.evaluates)
-        display.warn(*check_changes(stored, experiment.config, now))
+        display.warn(*check_changes(stored, experiment, now))
         with _workplace(experiment, address, display) as place:
-            display.warn(*(f"The code of {name} has changed." for name in edited(then.code)))
+            display.warn(*(f"{part} has changed." for part in edited(then.code)))
             display.warn(*set_aside(stored, experiment))
             record = now.model_copy(
                 update={"versions": then.versions, "data": then.data | now.data}
@@ -113,8 +114,7 @@ def evaluate(
         # Unless nothing differs, the run's own results stay as they are.
         changed = set(keys) - {"workers", "parallel", "evaluation.charts"}
         if not (apart := out or len(folders) > 1 or changed or evaluator.edited):
-            for environment in known.values():
-                stored[0].record.check_data(environment.files)
+            stored[0].record.check_data(known)
         with workplace([config], address, display.warn, trains=False) as place:
             if apart:
                 target = empty_folder(out or next_numbered(target / "evaluations"))

@@ -10,7 +10,6 @@ import pandas as pd
 
 from marl_grid.core.errors import InputError
 from marl_grid.core.files import Damaged, read_json, write_whole
-from marl_grid.core.keys import edited
 from marl_grid.evaluation.crossplay import Crossplay, Spread
 from marl_grid.evaluation.league import ROUNDS, Round
 from marl_grid.evaluation.ranking import verdict
@@ -77,7 +76,7 @@ class Evaluator:
                 )
         self.curves = [read_progress(run.folder / PROGRESS) for run in runs]
         self.leagues = {name: list(_league_tables(seeds)) for name, seeds in self.settings.items()}
-        self.edited = sorted({name for run in runs for name in edited(run.record.code)})
+        self.edited = sorted({part for run in runs for part in run.edited()})
 
     def write(self, out: Path, check_folder: Check, display: Display, spread: Spread) -> Result:
         sweep, tables = self.config.sweep, []
@@ -117,9 +116,9 @@ class Evaluator:
         """What a reader of the results must know."""
         lists = {
             "These stages never finished and are left out": entry.unfinished,
-            "This code has changed since it was trained with": self.edited,
         } | results.contest.caveats
         listed = [f"{text}: {', '.join(dict.fromkeys(who))}." for text, who in lists.items() if who]
+        listed += [f"{part} has changed since the run." for part in self.edited]
         return list(dict.fromkeys([*self.notes, *results.simulation.data.warnings, *listed]))
 
     def _finished(self, run: StoredRun) -> list[Trial]:

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from marl_grid.core.errors import InputError, TrainingError, short_of_memory
 from marl_grid.core.settings import user_path
 from marl_grid.plan.loading import CONFIG
-from marl_grid.plan.stored import RECORD
+from marl_grid.policies.storage import RECORD
 
 _LOCK = ".lock"
 _DISK_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO

@@ -7,7 +7,6 @@ from marl_grid.core.errors import InputError
 from marl_grid.core.files import Damaged, read_json
 from marl_grid.core.settings import user_path
 from marl_grid.evaluation.league import ROUNDS, Round
-from marl_grid.plan.config import Config
 from marl_grid.plan.experiment import Experiment
 from marl_grid.plan.graph import PayoffNode, SummaryNode
 from marl_grid.plan.loading import changes
@@ -19,9 +18,9 @@ from marl_grid.runs.folder import next_numbered
 FREE = "workers", "learners", "gpus", "threads", "parallel", "wait", "checkpoint_seconds"
 
 
-def check_changes(run: StoredRun, new: Config, now: Record) -> list[str]:
+def check_changes(run: StoredRun, experiment: Experiment, now: Record) -> list[str]:
     """Refuse a change that would make it another experiment, and return warnings."""
-    then = run.record
+    then, new = run.record, experiment.config
     if run.config.seed != new.seed:
         raise InputError("seed: can't change in a run that has begun")
     for key, (first, second) in changes(run.config, new).items():
@@ -40,7 +39,7 @@ def check_changes(run: StoredRun, new: Config, now: Record) -> list[str]:
                 f"{key}: can't change from {first} to {second} in a run that has begun. "
                 f"Only a stage's steps and {', '.join(FREE)} can."
             )
-    then.check_data(now.data)
+    then.check_data(experiment.environments)
     return [
         f"This run began with {name} {version}, and goes on with {now.versions.get(name)}."
         for name, version in then.versions.items()

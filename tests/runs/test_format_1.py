@@ -84,3 +84,5 @@ def test_zeroed_weights_are_noticed_though_they_have_no_digest(stored):
         file.write(bytes(32_000))
     with pytest.raises(InputError, match=r"victims/weights\.safetensors: is damaged"):
         marl_grid.evaluate(stored / "market")
+    with pytest.raises(InputError, match="is damaged"):
+        marl_grid.load_policy(stored / "market", "buyer")

@@ -10,9 +10,13 @@ from toys import figure, rollout, screens, write_config
 import marl_grid
 from marl_grid import InputError
 from marl_grid.envs import make_simulation
+from marl_grid.plan.config import Stage
+from marl_grid.plan.loading import load_config
+from marl_grid.plan.plan import Plan
 from marl_grid.policies.catalog import make_attack
 from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.mixture import Mixture
+from marl_grid.policies.packing import fingerprint
 from marl_grid.policies.storage import load_stage
 
 pytestmark = pytest.mark.slow
@@ -137,3 +141,10 @@ def test_a_league_keeps_its_name_where_it_ends_on_an_earlier_defense(tmp_path):
     table = marl_grid.run(config, out=tmp_path / "run", quiet=True).table
     adapted = set(table[table.adapted][["attack", "defense"]].itertuples(index=False))
     assert adapted == {("pool-attacker-1", "none"), ("pool-attacker", "pool")}
+
+
+def test_a_stage_may_take_one_league_from_two_stages(tmp_path):
+    config = load_config(duel(tmp_path, rounds=1))
+    both = Stage(name="both", base="pool", players={"defender": {"name": "pool-attacker"}})
+    plan = Plan(config.model_copy(update={"stages": [*config.stages, both]}))
+    assert fingerprint(plan.drafts["both"]) == fingerprint(plan.drafts["pool"])

@@ -136,10 +136,40 @@ def test_a_key_follows_what_a_stage_rests_on_and_nothing_else(tmp_path, monkeypa
     assert not changed(
         code + "# a comment\nclass Other: ...\n", "workers=1", "evaluation.episodes=9"
     )
+    assert not changed(f'"A script."{code}observations = print(1)\nif __name__ == "__main__": 2')
     assert changed(MINE.format(share=0.6)) == {"damp", "thief"}
     assert changed(code, "stages.thief.env.mechanism=uniform") == {"thief"}
     assert changed(code, "stages.damp.operator.mechanism=uniform") == {"damp", "thief"}
     assert changed(code, "seed=1") == changed(code, "env.buyers=4") == set(first)
+
+    (helper := tmp_path / "keyed_helper.py").write_text("SHARE = 1")
+    late = MINE.format(share="TABLE[0]") + "    def later(self): import keyed_helper\nTABLE = [1]\n"
+    first = keys(late)
+    assert changed(late + "TABLE[0] = 2") == changed(late + "TABLE.reverse()") == {"damp", "thief"}
+    __import__("keyed_helper")
+    assert not changed(late)
+    helper.write_text("SHARE = 2")
+    assert changed(late) == {"damp", "thief"}
+
+
+@pytest.mark.slow
+def test_a_file_that_a_filter_reads_is_watched_and_its_path_is_not_shared(tmp_path):
+    (table := tmp_path / "account-4711.txt").write_text("0.5")
+    scaled = {"name": "scaled", "filters": [{"name": "toys:Scaled", "table": str(table)}]}
+    result = run(tmp_path, scaled, attacker("thief", "scaled"))
+    assert adapted(result) == {"scaled": True}
+    assert not [p for p in result.folder.glob("policies/*/*/*.json") if "4711" in p.read_text()]
+    table.write_text("0.25")
+    again = marl_grid.evaluate(result.folder, quiet=True)
+    assert again.folder != result.folder and adapted(again) == {"scaled": False}
+    assert adapted(marl_grid.resume(result.folder, quiet=True)) == {"scaled": True}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("budgets", [[1], [50]])
+def test_an_attacker_has_not_adapted_to_a_budget_far_from_its_own(tmp_path, budgets):
+    result = run(tmp_path, BARE, attacker("thief", "bare", budgets=budgets))
+    assert adapted(result) == {"none": False} and "with a budget of 5" in report(result)
 
 
 @pytest.mark.slow
