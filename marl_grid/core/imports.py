@@ -46,7 +46,8 @@ def import_path(name: str, where: str) -> Any:
     try:
         found = resolve_name(name)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-        raise InputError(f"{where}: can't import '{name}': {error}") from None
+        advice = ". Call marl_grid from the script that defines it" * (module == "__main__")
+        raise InputError(f"{where}: can't import '{name}': {error}{advice}") from None
     if guarded and not _harmless(name, found):
         raise _refusal(name)
     _imported.add(name)

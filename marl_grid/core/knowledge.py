@@ -34,8 +34,12 @@ class Knowledge:
         name, own = next(iter(error.args), ""), ", ".join(self.of(party))
         if name in (*self.known_by, *existing) and name not in self.of(party):
             parties = " and ".join(self.known_by.get(name, ["the simulation"]))
+            roles = [role for role in self.known_by.get(name, ()) if role in self.defenders]
+            advice = "".join(
+                f'. A filter that acts for a {r} says owner = "{r}"' for r in roles[:1]
+            )
             raise InputError(
                 f"{reader}: reads '{name}', which is known only to {parties}. It acts for its "
-                f"owner, '{party}', who knows: {own}"
+                f"owner, '{party}', who knows: {own}{advice}"
             ) from None
         error.add_note(f"The observations are: {own}")

@@ -15,6 +15,8 @@ from marl_grid.policies.packing import fingerprint
 from marl_grid.policies.provenance import Environment
 
 NONE, WORST = "none", "worst"
+_LEARNED_ELSEWHERE = "These defenses were made with another env.{} than they are played with here"
+_NOT_ADAPTED = "These attackers were made with another env.{}, so they don't count as adapted"
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,8 @@ class Contest:
             if key not in names and key not in substitutes and not lineup.interim:
                 names[key] = stage if self._guarded(defense) or NONE in self.defenses else NONE
                 self.defenses[names[key]], self.stages[names[key]] = defense, stage
-                if other := self._elsewhere(stage, lineup, *lineup.origin.trained_in.values()):
+                envs = lineup.origin.trained_in.values()
+                if other := self._elsewhere(_LEARNED_ELSEWHERE, stage, lineup, *envs):
                     self.trained_with[names[key]] = other
             if threat.attacker in lineup.learned:
                 seat = lineup.players[threat.attacker]
@@ -121,17 +124,13 @@ class Contest:
             )
         for reason in reasons:
             self.caveats.setdefault(reason, []).append(stage)
-        return not (self._elsewhere(stage, lineup, lineup.env) or reasons)
+        return not (self._elsewhere(_NOT_ADAPTED, stage, lineup, lineup.env) or reasons)
 
-    def _elsewhere(self, stage: str, lineup: Lineup, *envs: dict[str, Any]) -> str:
+    def _elsewhere(self, sentence: str, stage: str, lineup: Lineup, *envs: dict[str, Any]) -> str:
         """What differs in these settings from those that the lineup is played under, noted."""
         found = self.environment.operated(lineup.operator).differences(*envs)
         if found:
-            self.caveats.setdefault(
-                f"These stages were made with another env.{', env.'.join(sorted(found))}, and "
-                "haven't adapted to the settings played here",
-                [],
-            ).append(stage)
+            self.caveats.setdefault(sentence.format(", env.".join(sorted(found))), []).append(stage)
         return ", ".join(f"{key}={value}" for key, value in sorted(found.items()))
 
     def _guarded(self, defense: Lineup) -> bool:

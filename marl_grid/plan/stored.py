@@ -10,8 +10,8 @@ from typing import Any
 from marl_grid.core.errors import InputError
 from marl_grid.core.files import Damaged, Saved
 from marl_grid.core.imports import opening
-from marl_grid.core.keys import DIGEST, edited, file_digests, replaced, without_paths
-from marl_grid.core.settings import merged, user_path
+from marl_grid.core.keys import DIGEST, code_digests, edited, file_digests, replaced, without_paths
+from marl_grid.core.settings import dotted, merged, user_path
 from marl_grid.plan.config import Config, Stage
 from marl_grid.plan.loading import CONFIG, changes, configure, load_config, parse_config
 from marl_grid.plan.trials import expand
@@ -69,6 +69,10 @@ class StoredRun:
         )
         return edited(self.record.code) + ["A file that a component reads"] * files
 
+    def unrecorded(self) -> set[str]:
+        """Users' components in a run of format 1, of which nobody knows whether they have changed."""
+        return set() if self.record.config else set(code_digests(self.config.model_dump()))
+
     def stage_folder(self, trial: int, name: str) -> Path:
         return storage.stage_folder(self.folder, name, trial=trial)
 
@@ -119,6 +123,13 @@ class StoredRun:
         if stage.league and not stage.run:
             side = name.removeprefix(stage.name).split("-")[1:2]
             own = own["league"][side[0]] if side else {}
+        made, asked = (dotted(without_paths(env, {})) for env in (head.env, config.env))
+        for key in made.keys() & asked.keys() if not (stage.run or self.config.sweep) else ():
+            if made[key] != asked[key] and DIGEST not in str(asked[key]):
+                raise InputError(
+                    f"{self.folder / CONFIG}: isn't as the run wrote it: '{name}' was made with "
+                    f"env.{key}={made[key]}. To change a setting, give KEY=VALUE."
+                )
         env = merged(head.env, own.get("env") or {})
         relative = {p: self.record.data.get(str(Path(p).absolute())) for p in file_digests(env)}
         env = without_paths(env, self.record.data | {p: d for p, d in relative.items() if d})

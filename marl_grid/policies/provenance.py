@@ -1,5 +1,6 @@
 """Where a lineup was made, and how that differs from where it plays."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,18 +58,19 @@ class Environment:
 
     def differences(self, *others: Mapping[str, Any]) -> dict[str, str]:
         """The keys in which those `public` settings make another system, with their values."""
-        now, chosen, found = dotted(self.public), dotted(self.chosen), {}
+        now, chosen = dotted(self.public), dotted(self.chosen)
+        found: dict[str, set[str]] = defaultdict(set)
         for then in map(dotted, others):
             if then["name"] != self.name:
-                found["name"] = then["name"]
+                found["name"].add(then["name"])
                 continue
             for key in then | chosen:
                 value = then.get(key)
                 if value != now.get(key) and not _among(
                     key, self.simulation.settings.training_only
                 ):
-                    found[key] = "other data" if DIGEST in str(value) else str(value)
-        return found
+                    found[key].add("other data" if DIGEST in str(value) else str(value))
+        return {key: " and ".join(sorted(values)) for key, values in found.items()}
 
 
 def _among(key: str, keys: Sequence[str]) -> bool:

@@ -20,6 +20,7 @@ from marl_grid.policies.packing import Packed
 from marl_grid.policies.provenance import Origin
 
 DESCRIPTION, WEIGHTS, RECORD = "lineup.json", "weights.safetensors", "run.json"
+_REMAKE = "Resuming its run makes it again"
 _HEAD = "env", "learned", "substitute", "interim", "operator", "origin"
 _BODY = "players", "filters", "mixtures"
 
@@ -75,7 +76,7 @@ def read_packed(folder: Path) -> Packed:
     except (OSError, SafetensorError) as error:
         raise Damaged(f"{folder / WEIGHTS}: is missing or damaged ({error!s:.200})") from None
     if (saved.format > 1 or saved.digest) and saved.digest != saved.digest_with(weights):
-        raise Damaged(f"{folder}: is damaged: its files aren't as they were saved")
+        raise Damaged(f"{folder}: is damaged: its files aren't as they were saved. {_REMAKE}")
     if not saved.digest:
         _check_against_checkpoint(folder, weights)
     head = {name: getattr(saved, name) for name in _HEAD}
@@ -147,4 +148,4 @@ def _check_against_checkpoint(folder: Path, weights: bytes) -> None:
         with suppress(ValueError, KeyError, TypeError):
             sums.append(json.loads(manifest.read_bytes())["crc32"][WEIGHTS])
     if sums and zlib.crc32(weights) not in sums:
-        raise Damaged(f"{folder / WEIGHTS}: is damaged: it isn't as it was saved")
+        raise Damaged(f"{folder / WEIGHTS}: is damaged: it isn't as it was saved. {_REMAKE}")

@@ -16,6 +16,12 @@ def findings(results: Crossplay, progress: pd.DataFrame) -> list[str]:
     found = [*_ranked(results), *_against_scripts(results)]
     if contest.attacks:
         found += _harm(results, contest.first_attacked())
+    else:
+        key, first = results.simulation.presentation.headline, next(iter(contest.defenses))
+        figure = results.figures[Cell(NONE, 0.0, first)][key].show(2)
+        found.append(
+            f"Nothing attacks in this run. With {contest.stages[first]}, {' '.join(key).removeprefix('all ')} is {figure} an episode."
+        )
     defenses = [name for name in contest.defenses if name != NONE]
     found += [_verdict(results, name) for name in defenses if contest.adapted(name)]
     if untested := [name for name in defenses if not contest.adapted(name)]:
@@ -39,8 +45,8 @@ def _ranked(results: Crossplay) -> list[str]:
     rivals = ", ".join("having no defense" if name == NONE else name for name in level)
     close = f"Within noise of {order[0]}: {rivals}." if level else ""
     return [
-        f"Ranked by their worst case, best first, with its damage: {listed}. "
-        + (close or f"The lead of {order[0]} is beyond noise.")
+        f"Ranked by their worst case, best first, with its damage: {listed}. A defense's own cost "
+        "counts in the order too. " + (close or f"The lead of {order[0]} is beyond noise.")
     ]
 
 
@@ -58,7 +64,7 @@ def _above_the_worst(results: Crossplay) -> list[str]:
         unreal |= above.keys() - contest.real()
         if real := [name for name in contest.real() if name in above]:
             name = max(real, key=above.__getitem__)
-            chance.append(f"{name} against {defense} ({above[name]:.1f}% for {worst:.1f}%)")
+            chance.append(f"{name} against {defense} does {above[name]:.1f}%, not {worst:.1f}%")
     found = [
         "A worst attack is picked on validation episodes and measured on test episodes, where "
         f"another one can come out above it: {'; '.join(chance)}."

@@ -21,7 +21,7 @@ from marl_grid.runs.folder import Check, dated_folder, empty_folder, locked, nex
 from marl_grid.runs.interrupts import Stop
 from marl_grid.runs.progress import PROGRESS, read_progress
 from marl_grid.runs.resources import Workplace, workplace
-from marl_grid.runs.resuming import check_changes, set_aside
+from marl_grid.runs.resuming import check_changes, clear_stale
 from marl_grid.runs.scheduler import spread
 from marl_grid.runs.training import Training
 
@@ -79,7 +79,7 @@ def resume(
         display.warn(*check_changes(stored, experiment, now))
         with _workplace(experiment, address, display) as place:
             display.warn(*(f"{part} has changed." for part in edited(then.code)))
-            display.warn(*set_aside(stored, experiment))
+            display.warn(*clear_stale(stored, experiment))
             record = now.model_copy(
                 update={"versions": then.versions, "data": then.data | now.data}
             )

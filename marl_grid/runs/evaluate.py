@@ -25,11 +25,9 @@ from marl_grid.report.run_report import write_report
 from marl_grid.report.tables import Table, defense_table, league_table, sweep_table
 from marl_grid.runs.display import Display
 from marl_grid.runs.entries import Entry, Source
-from marl_grid.runs.folder import Check
+from marl_grid.runs.folder import RESULTS, SWEEP, VERDICT, Check, set_aside
 from marl_grid.runs.progress import PROGRESS, read_progress
 from marl_grid.runs.sweeps import rank
-
-RESULT_FILES = RESULTS, VERDICT, SWEEP, _ = "results.csv", "verdict.csv", "sweep.csv", REPORT
 
 
 @dataclass(frozen=True)
@@ -76,6 +74,11 @@ class Evaluator:
                 )
         self.curves = [read_progress(run.folder / PROGRESS) for run in runs]
         self.leagues = {name: list(_league_tables(seeds)) for name, seeds in self.settings.items()}
+        if unknown := sorted({name for run in runs for name in run.unrecorded()}):
+            self.notes.append(
+                f"An earlier version saved no record of the code of {', '.join(unknown)}. Attackers "
+                "count as adapted only on the assumption that it hasn't changed."
+            )
         self.edited = sorted({part for run in runs for part in run.edited()})
 
     def write(self, out: Path, check_folder: Check, display: Display, spread: Spread) -> Result:
@@ -95,7 +98,10 @@ class Evaluator:
             table, ranked = pd.concat(tables, ignore_index=True), verdict(shown)
             extra, notes = self.leagues[winner], self._notes(self.settings[winner][0], shown)
             check_folder()
-            write_whole(out / RESULTS, table.to_csv(index=False))
+            text = table.to_csv(index=False)
+            if (out / RESULTS).exists() and (out / RESULTS).read_bytes() != text.encode():
+                display.warn(f"The earlier results differ, and are kept in {set_aside(out)}.")
+            write_whole(out / RESULTS, text)
             write_whole(out / VERDICT, ranked.to_csv(index=False))
             if ranking is not None:
                 write_whole(out / SWEEP, ranking.to_csv(index=False))
@@ -106,7 +112,7 @@ class Evaluator:
             write_report(out, shown, self.title, progress, notes, extra, charts)
         found = findings(shown, progress)
         lines = [*found, *notes, shown.simulation.data.description]
-        display.say("", *(f"- {line}" for line in lines), "")
+        display.say("", *(f"- {line}" for line in lines if line), "")
         for part in (*extra, defense_table(shown)):
             display.table(part)
         display.say(f"Report: {out / REPORT}")

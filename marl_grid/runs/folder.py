@@ -15,8 +15,9 @@ from marl_grid.core.errors import InputError, TrainingError, short_of_memory
 from marl_grid.core.settings import user_path
 from marl_grid.plan.loading import CONFIG
 from marl_grid.policies.storage import RECORD
+from marl_grid.report.pages import REPORT
 
-_LOCK = ".lock"
+RESULTS, VERDICT, SWEEP, _LOCK = "results.csv", "verdict.csv", "sweep.csv", ".lock"
 _DISK_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO
 _PATIENCE = 2  # seconds, for which a killed run's workers may still hold its lock
 
@@ -29,6 +30,17 @@ def dated_folder(name: str) -> Path:
 
 def next_numbered(folder: Path) -> Path:
     return next(path for number in count(1) if not (path := folder / str(number)).exists())
+
+
+def set_aside(run: Path, *further: Path) -> Path:
+    """Move the run's results, and these paths in it, to a new folder, which is returned."""
+    aside = next_numbered(run / "superseded")
+    for path in [*(run / name for name in (RESULTS, VERDICT, SWEEP, REPORT)), *further]:
+        if path.exists():
+            (target := aside / path.relative_to(run)).parent.mkdir(parents=True, exist_ok=True)
+            for file in list(path.iterdir()) if target.exists() else [path]:
+                file.rename(aside / file.relative_to(run))
+    return aside
 
 
 def empty_folder(folder: str | Path, make: bool = True) -> Path:

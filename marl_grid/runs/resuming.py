@@ -12,8 +12,7 @@ from marl_grid.plan.graph import PayoffNode, SummaryNode
 from marl_grid.plan.loading import changes
 from marl_grid.plan.stored import Record, StoredRun
 from marl_grid.policies.storage import is_saved, stage_folder
-from marl_grid.runs.evaluate import RESULT_FILES
-from marl_grid.runs.folder import next_numbered
+from marl_grid.runs.folder import set_aside
 
 FREE = "workers", "learners", "gpus", "threads", "parallel", "wait", "checkpoint_seconds"
 
@@ -47,21 +46,14 @@ def check_changes(run: StoredRun, experiment: Experiment, now: Record) -> list[s
     ]
 
 
-def set_aside(run: StoredRun, experiment: Experiment) -> list[str]:
+def clear_stale(run: StoredRun, experiment: Experiment) -> list[str]:
     """Move away what is outdated or damaged, so that it is made again. Returns warnings."""
     warnings: list[str] = []
     stale = [path for path in _stale(run, experiment, warnings) if path.exists()]
     if not stale:
         return []
-    aside = next_numbered(run.folder / "superseded")
     # The last stages first, so that a crash leaves none without what it was built on.
-    for path in [*(run.folder / name for name in RESULT_FILES), *reversed(stale)]:
-        if path.exists():
-            (target := aside / path.relative_to(run.folder)).parent.mkdir(
-                parents=True, exist_ok=True
-            )
-            for file in [path] if not target.exists() else list(path.iterdir()):
-                file.rename(aside / file.relative_to(run.folder))
+    aside = set_aside(run.folder, *reversed(stale))
     return [*warnings, f"What is outdated will be made again. The old files are kept in {aside}."]
 
 

@@ -52,7 +52,8 @@ def test_a_smoke_run_loads_evaluates_and_resumes(stored, name):
     shutil.rmtree(run / "policies/0" / stage)  # as if it had been stopped at its last checkpoint
     assert_same_verdict(marl_grid.resume(run, quiet=True).table, old)
     assert {name: fingerprint(load_stage(run, name)) for name in before} == before
-    assert not (run / "superseded").exists()
+    assert not any(run.glob("superseded/*/policies"))
+    assert Path(old).read_bytes() in [file.read_bytes() for file in run.rglob("results.csv")]
 
 
 def test_a_stage_trains_longer_from_its_checkpoint(stored):
@@ -76,6 +77,15 @@ def test_a_killed_league_goes_on_to_the_results_that_it_would_have_had(stored):
         pd.read_csv(stored / "killed/progress.csv").groupby(["stage", "trial"]).size().unstack()
     )
     assert len(curves) == 3 and curves[0].equals(curves[1])
+
+
+def test_an_edited_config_is_noticed_though_it_has_no_copy(stored):
+    file = stored / "market/config.yaml"
+    file.write_text(file.read_text().replace("mcafee", "uniform"))
+    with pytest.raises(
+        InputError, match=r"config\.yaml: isn't as the run wrote it.*mechanism=mcafee"
+    ):
+        marl_grid.evaluate(stored / "market")
 
 
 def test_zeroed_weights_are_noticed_though_they_have_no_digest(stored):
