@@ -70,7 +70,7 @@ class StoredRun:
         return edited(self.record.code) + ["A file that a component reads"] * files
 
     def unrecorded(self) -> set[str]:
-        """Users' components in a run of format 1, of which nobody knows whether they have changed."""
+        """Users' components in a run of format 1, which may have changed since."""
         return set() if self.record.config else set(code_digests(self.config.model_dump()))
 
     def stage_folder(self, trial: int, name: str) -> Path:

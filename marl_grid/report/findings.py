@@ -19,9 +19,8 @@ def findings(results: Crossplay, progress: pd.DataFrame) -> list[str]:
     else:
         key, first = results.simulation.presentation.headline, next(iter(contest.defenses))
         figure = results.figures[Cell(NONE, 0.0, first)][key].show(2)
-        found.append(
-            f"Nothing attacks in this run. With {contest.stages[first]}, {' '.join(key).removeprefix('all ')} is {figure} an episode."
-        )
+        stage, metric = contest.stages[first], " ".join(key).removeprefix("all ")
+        found.append(f"Nothing attacks in this run. With the stage {stage}, {metric} is {figure}.")
     defenses = [name for name in contest.defenses if name != NONE]
     found += [_verdict(results, name) for name in defenses if contest.adapted(name)]
     if untested := [name for name in defenses if not contest.adapted(name)]:

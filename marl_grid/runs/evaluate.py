@@ -76,8 +76,8 @@ class Evaluator:
         self.leagues = {name: list(_league_tables(seeds)) for name, seeds in self.settings.items()}
         if unknown := sorted({name for run in runs for name in run.unrecorded()}):
             self.notes.append(
-                f"An earlier version saved no record of the code of {', '.join(unknown)}. Attackers "
-                "count as adapted only on the assumption that it hasn't changed."
+                f"An earlier version saved no record of the code of {', '.join(unknown)}. "
+                "Attackers count as adapted only on the assumption that it hasn't changed."
             )
         self.edited = sorted({part for run in runs for part in run.edited()})
 
