@@ -6,7 +6,7 @@ python benchmarks/compiled.py
 import time
 
 import torch
-from runs import timed
+from measuring import timed
 
 from marl_grid.networks.architectures import MLP
 

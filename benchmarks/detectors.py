@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from runs import run_part
+from measuring import run_part
 
 import marl_grid
 from marl_grid.data.synthetic import SyntheticHomes, synthetic_fleet

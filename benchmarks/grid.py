@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from runs import timed
+from measuring import timed
 
 import marl_grid
 from marl_grid.core.chain import Episodes, Rollout

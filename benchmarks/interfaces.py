@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import yaml
-from runs import timed
+from measuring import timed
 
 import marl_grid
 from marl_grid.data.synthetic import SyntheticHomes, synthetic_fleet

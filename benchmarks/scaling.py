@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
-from runs import timed
+from measuring import timed
 
 HERE, PROGRAM = Path(__file__).parent, Path(sys.executable).with_name("marl-grid")
 

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from runs import figure, run_part, show
+from measuring import figure, run_part, show
 
 import marl_grid
 from marl_grid.core.chain import Episodes, play

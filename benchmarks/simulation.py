@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from runs import timed
+from measuring import timed
 
 import marl_grid
 from marl_grid.core.chain import Episodes, Match, Rollout

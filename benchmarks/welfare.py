@@ -5,7 +5,7 @@ python benchmarks/welfare.py [--charging FILE] [KEY=VALUE ...]
 
 import argparse
 
-from runs import run_part
+from measuring import run_part
 
 
 def main():
