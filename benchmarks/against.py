@@ -1,12 +1,14 @@
-"""This checkout against another installation of marl_grid, taking turns on the same configs.
+"""This checkout against another installation of marl_grid, on the same configs.
 
 python benchmarks/against.py training OTHER_PYTHON
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -34,15 +36,16 @@ def steps_a_second(python, config):
 
 
 def training(other, repeats):
-    rows = [
-        (name, side, steps_a_second(python, HERE / f"{file}.yaml"))
-        for name, file in WORKLOADS.items()
-        for _ in range(repeats)
-        for side, python in (("other", other), ("this", sys.executable))
-    ]
+    """Both run at once on one core, since a shared machine's speed changes by the second."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    rows = []
+    for name, file in list(WORKLOADS.items()) * repeats:
+        with ThreadPoolExecutor() as both:
+            speeds = both.map(steps_a_second, [other, sys.executable], [HERE / f"{file}.yaml"] * 2)
+            rows += zip([name] * 2, ["other", "this"], speeds, strict=True)
     table = pd.DataFrame(rows, columns=["PPO", "side", "speed"])
     table = table.pivot_table("speed", "PPO", "side", "median", sort=False)
-    print("Agent steps a second")
+    print("Agent steps a second, on half a core")
     print(table.round().assign(ratio=(table.this / table.other).round(2)))
 
 
@@ -50,6 +53,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["training"])
     parser.add_argument("other", help="the other installation's python")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
     training(arguments.other, arguments.repeats)
