@@ -39,15 +39,12 @@ def suggest(word: object, valid: Iterable[str]) -> str:
     return f"Choose from: {', '.join(words)}." if words else "There are none to choose from."
 
 
-@contextmanager
-def short_of_memory() -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        # Torch has no class for it on the CPU.
-        if isinstance(error, RuntimeError) and "can't allocate memory" not in str(error):
-            raise
-        raise TrainingError(
+def short_of_memory(error: Exception) -> Exception:
+    """The error itself, or a plain message if it is for lack of memory."""
+    # Torch has no class for that on the CPU.
+    if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+        return TrainingError(
             "there is too little memory. Try a smaller network, batch or replay, fewer agents, "
             "or parallel=1"
-        ) from None
+        )
+    return error

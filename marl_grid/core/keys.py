@@ -27,6 +27,12 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+@cache
+def package_digest() -> str:
+    files = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    return key_of([hashlib.sha256(file.read_bytes()).hexdigest() for file in files])
+
+
 def leaves(node: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     """The single values in nested mappings and lists, by their dotted keys."""
     if not isinstance(node, dict | list | tuple):

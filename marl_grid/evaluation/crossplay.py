@@ -1,9 +1,8 @@
 """Every attack at every budget against every defense, on the same episodes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -11,27 +10,17 @@ import numpy as np
 import pandas as pd
 
 from marl_grid.core.arrays import Arrays, Floats, Key, Metrics, Ratio
-from marl_grid.core.chain import Episodes, Rollout, play
+from marl_grid.core.chain import Episodes, Rollout
 from marl_grid.core.presentation import Figures, Outcome
 from marl_grid.evaluation.contest import NONE, WORST, Contest
+from marl_grid.evaluation.games import Game, Scores, games_of
 from marl_grid.evaluation.statistics import Estimate, estimate, improvement, mean, share, stacked
-
-type Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # a `map`
 
 
 class Cell(NamedTuple):
     attack: str
     budget: float
     defense: str
-
-
-class _Game(NamedTuple):
-    """Budgets are played together, since a step costs much the same for few episodes as many."""
-
-    attack: str
-    defense: str
-    budgets: tuple[float, ...]
-    episodes: Episodes
 
 
 class Crossplay:
@@ -52,18 +41,17 @@ class Crossplay:
         self._seed_figures: dict[tuple[Cell, Key], list[Estimate]] = {}
         self._trial_utility: dict[Cell, Floats] = {}  # a seed's mean, on validation episodes
 
-    def run(
-        self,
-        report: Callable[[int, int], None],
-        spread: Spread = map,
-    ) -> None:
-        """Play all the cells. `report` gets how many games are done, and of how many."""
-        games, seeds = self._games(), range(len(self.contests))
-        played = iter(spread(partial(_play, self.contests), product(games, seeds)))
+    def games(self) -> list[tuple[Game, ...]]:
+        """Each game that the cells need, for each seed."""
+        seeds = (games_of(contest, self.budgets, self.episodes) for contest in self.contests)
+        return list(zip(*seeds, strict=True))
+
+    def run(self, scores: Callable[[Game], Scores]) -> None:
+        """Fill in all the cells."""
         calm: dict[str, Metrics] = {}
-        for done, game in enumerate(games, start=1):
-            by_seed = [next(played) for _ in seeds]
-            for budget, *parts in zip(game.budgets, *by_seed, strict=True):
+        for seeds in self.games():
+            game, by_seed = seeds[0], [scores(own).metrics() for own in seeds]
+            for budget, *parts in zip(game.episodes.budgets, *by_seed, strict=True):
                 metrics = {key: stacked([part[key] for part in parts]) for key in parts[0]}
                 cell = Cell(game.attack, budget, game.defense)
                 utility = metrics[self.simulation.threat.stake.metric].total
@@ -77,7 +65,6 @@ class Crossplay:
                 else:
                     self._record(cell, _fall("damage", calm[cell.defense], metrics))
                     self._record_damage(cell)
-            report(done, len(games))
         for defense in self.contest.defenses:
             self._compare_defense(defense, calm)
             self._compare_attackers(defense)
@@ -143,19 +130,6 @@ class Crossplay:
         table = pd.DataFrame(rows, columns=columns)
         return table.astype({"trial": "Int64", "seed": "Int64"}) if len(trials) > 1 else table
 
-    def _games(self) -> list[_Game]:
-        contest, test = self.contest, self.episodes
-        trial = replace(test, split="validation", numbers=test.numbers[: len(test.numbers) // 2])
-        # Budget 0 goes alone, so that it meets exactly the arithmetic of no attack.
-        groups = [tuple(b for b in self.budgets if bool(b) == some) for some in (False, True)]
-        games = [_Game(NONE, name, (0.0,), test) for name in contest.defenses | contest.baselines]
-        for defense, attack in product(contest.defenses, contest.attacks):
-            if contest.meets(attack, defense):
-                games += [_Game(attack, defense, budgets, test) for budgets in groups if budgets]
-                if len(contest.attacks) > 1:
-                    games.append(_Game(attack, defense, (self.budgets[-1],), trial))
-        return games
-
     def _record(self, cell: Cell, metrics: Metrics) -> None:
         for key, ratio in metrics.items():
             self.figures.setdefault(cell, {})[key] = estimate(ratio)
@@ -214,19 +188,6 @@ class Crossplay:
             chance = improvement(self.utility[cell].mean(axis=1), bare.mean(axis=1))
             key = self.simulation.threat.victim, "probability_of_improvement"
             self.figures[cell][key] = Estimate(chance, np.nan, np.nan)
-
-
-def _play(contests: Sequence[Contest], task: tuple[_Game, int]) -> list[Metrics]:
-    """One seed's metrics at each of the game's budgets."""
-    (attack, defense, budgets, episodes), seed = task
-    picks = np.arange(len(budgets)).repeat(len(episodes.numbers))
-    numbers = np.tile(episodes.numbers, len(budgets))
-    episodes = replace(episodes, numbers=numbers, budgets=budgets, picks=picks)
-    metrics = play(contests[seed].match(attack, defense), episodes)
-    return [
-        {key: Ratio(*(part[picks == place] for part in ratio)) for key, ratio in metrics.items()}
-        for place in range(len(budgets))
-    ]
 
 
 def _fall(name: str, before: Metrics, after: Metrics) -> Metrics:

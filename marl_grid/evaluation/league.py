@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from marl_grid.core.arrays import Floats
-from marl_grid.evaluation.games import solve_zero_sum
 from marl_grid.evaluation.statistics import percent
+from marl_grid.evaluation.zero_sum import solve_zero_sum
 
 ROUNDS, PAYOFFS = "league.json", "payoffs.csv"
 Payoffs = Mapping[str, Floats]  # a cell's name -> what is left of the stake in each episode

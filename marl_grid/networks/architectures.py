@@ -58,8 +58,11 @@ def _counted() -> Iterator[None]:
         if sum(sizes) > MOST_WEIGHTS:
             raise InputError(f"has too many weights: {MOST_WEIGHTS:,} is the most")
 
-    with short_of_memory(), nn.modules.module.register_module_parameter_registration_hook(count):
-        yield
+    try:
+        with nn.modules.module.register_module_parameter_registration_hook(count):
+            yield
+    except RuntimeError as error:
+        raise short_of_memory(error) from error.__cause__
 
 
 @contextmanager
@@ -162,8 +165,11 @@ def load_weights(network: nn.Module, weights: Arrays) -> None:
 @contextmanager
 def torch_seed(seed: int) -> Iterator[None]:
     """Seed first weights and dropout, without disturbing the caller's generator."""
-    with torch.random.fork_rng(devices=[]):
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield
 
 

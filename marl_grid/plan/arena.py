@@ -1,10 +1,14 @@
 """The part of a config that evaluation needs, turned into objects."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+import numpy as np
+
+from marl_grid.core.chain import Episodes
 from marl_grid.core.errors import InputError
 from marl_grid.core.simulation import Simulation
 from marl_grid.evaluation.contest import Contest, Entrant
+from marl_grid.evaluation.games import Game, games_of
 from marl_grid.plan.config import Config
 from marl_grid.policies import catalog
 from marl_grid.policies.lineup import Attack, Lineup, Seat
@@ -42,6 +46,11 @@ class Arena:
         contest.enter(stages, self.budgets[-1])
         contest.attacks |= {name: self.entrant(name, stages) for name in self.attacks}
         return contest
+
+    def games(self, stages: Mapping[str, Lineup]) -> Iterator[Game]:
+        evaluation = self.config.evaluation
+        test = Episodes(evaluation.seed, "test", np.arange(evaluation.episodes))
+        return games_of(self.contest(stages), self.budgets, test)
 
     def entrant(self, name: str, stages: Mapping[str, Lineup]) -> Entrant:
         return Entrant.named(name, self.attacks, self.simulation, stages)

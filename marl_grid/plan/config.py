@@ -199,6 +199,8 @@ class Config(Settings):
             raise ValueError("seed: has the same one twice")
         if self.gpus and not self.learners:
             raise ValueError("gpus: is for each remote learner, so it needs learners=1 or more")
+        if 0 < self.gpus < 1 and self.learners > 1:
+            raise ValueError("gpus: several learners can't share a GPU. Give each gpus=1.")
         seen = set()
         for name in [name for stage in self.stages for name in stage.saved_as] + list(self.attacks):
             if name.lower() in seen:  # some file systems ignore case

@@ -149,6 +149,12 @@ def assign(tree: Any, key: str, value: Any) -> None:
         node = child
     if path == ["attacks"] and value is None and last not in node:
         raise InputError(f"{key}: there is no such attack to remove. {suggest(last, node)}")
+    if path == ["stages"] and isinstance(value, dict) and isinstance(node, list):
+        with suppress(InputError):
+            node[_place(node, last, key)] = value
+            return
+        node.append({"name": last} | value)
+        return
     node[_place(node, last, key)] = value
 
 

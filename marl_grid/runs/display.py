@@ -1,6 +1,7 @@
 """What a run shows in the terminal."""
 
 from contextlib import suppress
+from datetime import timedelta
 from time import monotonic
 from typing import Any, Self
 
@@ -31,12 +32,14 @@ class Display:
 
     def _new_bars(self) -> None:
         self.tasks: dict[str, TaskID] = {}
-        self.drawn = 0.0
+        self.started: set[str] = set()
+        self.drawn, self.began = 0.0, monotonic()
         self.bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TaskProgressColumn(),
             TimeElapsedColumn(),
+            TextColumn("{task.fields[left]}"),
             console=Console(stderr=True),
             # A worker that is a copy of this process must find no thread in the midst of printing.
             auto_refresh=False,
@@ -44,26 +47,39 @@ class Display:
             redirect_stderr=False,
             disable=self.quiet,
         )
+        self.all = self.bars.add_task("all", visible=False, left="")
 
     def __enter__(self) -> Self:
+        self._new_bars()
         self.bars.start()
         return self
 
     def __exit__(self, *_: Any) -> None:
         if not self.bars.disable:
             self.bars.stop()
-        self._new_bars()
+
+    def announce(self, name: str) -> None:
+        if name not in self.tasks:
+            self.tasks[name] = self.bars.add_task(name, start=False, left="")
 
     def advance(self, name: str, done: int, total: int) -> None:
-        if name not in self.tasks:
-            self.tasks[name] = self.bars.add_task(name)
+        self.announce(name)
+        if name not in self.started:
+            self.started.add(name)
+            self.bars.start_task(self.tasks[name])
             if not (self.quiet or self.bars.console.is_interactive):
                 self.bars.console.print(f"{name}...", markup=False)  # a log file shows no live bars
         self.bars.update(self.tasks[name], completed=done, total=total)
-        if done == total or monotonic() > self.drawn + 0.2:
+        if monotonic() > self.drawn + 0.2:
             with suppress(OSError):  # the terminal may be closed before the run has saved
                 self.bars.refresh()
             self.drawn = monotonic()
+
+    def overall(self, done: int, total: int) -> None:
+        left = (monotonic() - self.began) * (total - done) / max(done, 1)
+        # The first moments go on starting up, and say little.
+        text = f"about {timedelta(seconds=round(left))} left" if total > done > total / 50 else ""
+        self.bars.update(self.all, completed=done, total=total, visible=True, left=text)
 
     def say(self, *lines: str) -> None:
         for line in lines:

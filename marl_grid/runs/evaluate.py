@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import pandas as pd
 
 from marl_grid.core.errors import InputError
 from marl_grid.core.files import Damaged, read_json, write_whole
-from marl_grid.evaluation.crossplay import Crossplay, Spread
+from marl_grid.evaluation.crossplay import Crossplay
+from marl_grid.evaluation.games import Game, Scores
 from marl_grid.evaluation.league import ROUNDS, Round
 from marl_grid.evaluation.ranking import verdict
 from marl_grid.networks.architectures import torch_threads
@@ -27,6 +28,8 @@ from marl_grid.runs.display import Display
 from marl_grid.runs.entries import Entry, Source
 from marl_grid.runs.folder import RESULTS, SWEEP, VERDICT, Check, set_aside
 from marl_grid.runs.progress import PROGRESS, read_progress
+from marl_grid.runs.scheduler import Spread
+from marl_grid.runs.scores import ScoreFiles
 from marl_grid.runs.sweeps import rank
 
 
@@ -47,7 +50,8 @@ class Evaluator:
     def __init__(
         self, runs: Sequence[StoredRun], config: Config, known: dict[str, Environment]
     ) -> None:
-        self.config, self.notes = config, list[str]()
+        self.config, self.known, self.notes = config, known, list[str]()
+        self.scores = ScoreFiles(*(run.folder for run in runs))
         # Reports get passed around, so they show no path outside the working folder.
         names = [run.folder.resolve().name for run in runs]
         self.title = ", ".join(
@@ -85,11 +89,12 @@ class Evaluator:
         sweep, tables = self.config.sweep, []
         with torch_threads(self.config.threads):
             with display:
+                self._play_what_is_missing(check_folder, display, spread)
                 ranking = rank(sweep, self.settings, spread) if sweep else None
                 winner = ranking.setting[0] if ranking is not None else ""
                 for setting, seeds in self.settings.items():
                     results = _crossplay(seeds)
-                    results.run(partial(display.advance, f"evaluation {setting}".strip()), spread)
+                    results.run(self._scores)
                     trials = [entry.sources[0].trial for entry in seeds]
                     rows = results.table([(trial.number, trial.seed) for trial in trials])
                     tables.append(rows.assign(setting=setting) if sweep else rows)
@@ -117,6 +122,24 @@ class Evaluator:
             display.table(part)
         display.say(f"Report: {out / REPORT}")
         return Result(out, table, found, ranked)
+
+    def _play_what_is_missing(self, check_folder: Check, display: Display, spread: Spread) -> None:
+        entries = chain(*self.settings.values())
+        every = (game for entry in entries for game in entry.arena.games(entry.lineups))
+        games = list({game.key: game for game in every if game.key not in self.scores}.values())
+        played, total = 0, sum(game.size for game in games)
+        # By their place, since a worker that is forked has the games already.
+        scores = spread(partial(_play, games, self.known), range(len(games))) if games else ()
+        for game, own in zip(games, scores, strict=True):
+            check_folder()
+            self.scores.write(game.key, own)
+            display.advance("evaluation", played := played + game.size, total)
+            display.overall(played, total)
+
+    def _scores(self, game: Game) -> Scores:
+        if not (scores := self.scores.read(game.key)):  # its file is damaged
+            self.scores.write(game.key, scores := game.play(self.known))
+        return scores
 
     def _notes(self, entry: Entry, results: Crossplay) -> list[str]:
         """What a reader of the results must know."""
@@ -155,6 +178,10 @@ class Evaluator:
             rows = rows[rows.trial.isin([source.trial.number for source in sources])]
             curves.append(rows.assign(stage=rows["stage"] + sources[0].suffix))
         return pd.concat(curves)
+
+
+def _play(games: list[Game], known: dict[str, Environment], place: int) -> Scores:
+    return games[place].play(known)
 
 
 def _crossplay(seeds: list[Entry]) -> Crossplay:

@@ -81,8 +81,9 @@ def locked(folder: Path, advice: Callable[[], str] = str) -> Iterator[Check]:
         raise TrainingError(f"{folder}: was deleted or moved while it was in use") from None
 
     try:
-        with short_of_memory():
-            yield check
+        yield check
+    except (MemoryError, RuntimeError) as error:
+        raise short_of_memory(error) from error.__cause__
     except InputError:
         check()
         raise

@@ -58,8 +58,16 @@ class ProgressLog:
         for file in apart:
             file.unlink()
 
-    def begin(self, ticket: Ticket, agent_steps: int) -> None:
+    def begin(self, twins: list[Ticket], agent_steps: int) -> None:
         """Forget what was logged of this stage after the point that it goes on from."""
+        for ticket in twins:
+            self._begin(ticket, agent_steps)
+
+    def write(self, twins: list[Ticket], progress: Progress) -> None:
+        for ticket in twins:
+            self._write(ticket, progress)
+
+    def _begin(self, ticket: Ticket, agent_steps: int) -> None:
         kept = [row for row in self.rows[ticket] if row["agent_steps"] <= agent_steps]
         if len(kept) < len(self.rows[ticket]):
             self.rows[ticket] = kept
@@ -71,7 +79,7 @@ class ProgressLog:
         self._event(ticket, file_version="brain.Event:2")
         self._event(ticket, step=agent_steps + 1, session_log=SessionLog(status=SessionLog.START))
 
-    def write(self, ticket: Ticket, progress: Progress) -> None:
+    def _write(self, ticket: Ticket, progress: Progress) -> None:
         iteration, steps, seconds, scalars = progress
         scalars = {tag: value for tag, value in scalars.items() if math.isfinite(value)}
         scalars["speed/agent_steps_per_second"] = steps / seconds

@@ -24,6 +24,7 @@ class Workplace(NamedTuple):
     # Each makes a pool. That for training must be told what each of its tasks needs.
     training: Callable[[Work, Callable[[Any], Needs]], Pool]
     evaluation: Callable[[Work], Pool]
+    shared: bool = True  # whether games may be played in the pool for training
 
 
 def allocated_cpus() -> int:
@@ -77,32 +78,35 @@ def workplace(
         local = (
             partial(Processes, size=size, threads=threads)
             if size > 1 and pays and not current_process().daemon
-            else InProcess
+            else partial(InProcess, threads=threads)
         )
         yield Workplace(lambda work, _: local(work), local)
         return
-    from marl_grid.training.cluster import await_room, limits, ray_session
+    from marl_grid.training.cluster import await_room, ray_session
     from marl_grid.training.ray_pool import RayPool
 
     def training(work: Work, needs: Callable[[Any], Needs]) -> Pool:
         # A single trial's runners and learners are all that it is meant to take.
-        return InProcess(work) if alone and remote else RayPool(work, size, needs)
+        return (
+            InProcess(work, first.threads)
+            if alone and remote
+            else RayPool(work, first.parallel, needs)
+        )
 
     def evaluation(work: Work) -> Pool:
         try:
             await_room([{"CPU": first.threads}], first.wait, warn)
         except InputError as error:
             warn(f"{str(error).partition(': ')[2]}. Evaluation stays in this process.")
-            return InProcess(work)
-        return RayPool(work, size, lambda _: needs_of(first, learns=False))
+            return InProcess(work, first.threads)
+        return RayPool(work, first.parallel, lambda _: needs_of(first, learns=False))
 
     gpus = torch.cuda.device_count() if any(config.gpus for config in configs) else 0
     with ray_session(address, cpus, gpus):
-        size = first.parallel or 2 * max(1, int(limits()["CPU"]))  # so that no CPU waits for us
         if trains:
             asked = [need.remote if alone and remote else need.bundles for need in needs]
             await_room(max(asked, key=lambda one: sum(b["CPU"] for b in one)), first.wait, warn)
-        yield Workplace(training, evaluation)
+        yield Workplace(training, evaluation, shared=not (alone and remote))
 
 
 def _has_ray() -> bool:

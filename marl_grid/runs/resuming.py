@@ -22,7 +22,11 @@ def check_changes(run: StoredRun, experiment: Experiment, now: Record) -> list[s
     then, new = run.record, experiment.config
     if run.config.seed != new.seed:
         raise InputError("seed: can't change in a run that has begun")
+    known = {f"stages.{stage.name}" for stage in run.config.stages}
+    known |= {f"attacks.{name}" for name in run.config.attacks}
     for key, (first, second) in changes(run.config, new).items():
+        if key.startswith(("stages.", "attacks.")) and ".".join(key.split(".")[:2]) not in known:
+            continue
         part = key.split(".")[2:] if key.startswith("stages.") else []
         paths = [str(user_path(str(value)).absolute()) for value in (first, second)]
         if key in FREE or (part == ["run"] and first):
@@ -36,7 +40,7 @@ def check_changes(run: StoredRun, experiment: Experiment, now: Record) -> list[s
         else:
             raise InputError(
                 f"{key}: can't change from {first} to {second} in a run that has begun. "
-                f"Only a stage's steps and {', '.join(FREE)} can."
+                f"Only a stage's steps and {', '.join(FREE)} can. Stages and attacks can be added."
             )
     then.check_data(experiment.environments)
     return [
@@ -80,8 +84,8 @@ def _stale(run: StoredRun, experiment: Experiment, warnings: list[str]) -> Itera
 
 
 def _keys_at_the_start(run: StoredRun, experiment: Experiment) -> dict[str, tuple[str, str]]:
-    """Format 1 has no keys. Only steps can have changed."""
-    pairs = zip(run.config.stages, experiment.config.stages, strict=True)
+    """Format 1 has no keys. Only steps can have changed, or stages been added."""
+    pairs = zip(run.config.stages, experiment.config.stages, strict=False)
     stages = [now.model_copy(update={"steps": then.steps}) for then, now in pairs]
     if stages != experiment.config.stages:
         experiment = Experiment(experiment.config.model_copy(update={"stages": stages}), run)

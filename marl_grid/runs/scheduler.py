@@ -9,8 +9,9 @@ from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
 from marl_grid.core.errors import WorkerLost
-from marl_grid.training.pools import Done, Failed, Pool, Work
+from marl_grid.training.pools import Done, Failed, InProcess, Pool, Work
 
+type Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # a `map`
 _RETRIES = 3  # of a task whose process is lost
 
 
@@ -24,13 +25,15 @@ def schedule[T](
     task_for: Callable[[T], Any],
     costs: Mapping[T, float] = {},
     stopping: Callable[[], bool] = bool,
+    spare: Callable[[], Iterable[T]] = tuple,
 ) -> Generator[tuple[T, Any]]:
     """Each task's news. `inputs` lists a task after those that it needs.
 
     The start of the longest remaining path goes first. What needs a failed task never starts.
+    `spare` gives further tasks, which nothing waits for, whenever there is room and none is ready.
     """
     path = dict.fromkeys(inputs, 0.0)
-    for ticket in reversed(list(inputs)) if pool.size > 1 else ():
+    for ticket in reversed(list(inputs)) if not isinstance(pool, InProcess) else ():
         path[ticket] += costs.get(ticket, 0)
         path |= {earlier: max(path[earlier], path[ticket]) for earlier in inputs[ticket]}
     rank = {ticket: (-path[ticket], place, ticket) for place, ticket in enumerate(inputs)}
@@ -40,6 +43,10 @@ def schedule[T](
         while True:
             for ticket in graph.get_ready():
                 heappush(ready, rank[ticket])
+            if not ready and running < pool.size:
+                for ticket in spare():
+                    rank[ticket] = 1, len(rank), ticket
+                    heappush(ready, rank[ticket])
             while ready and running < pool.size and not stopping():
                 ticket, running = heappop(ready)[-1], running + 1
                 pool.start(ticket, task_for(ticket))
@@ -48,7 +55,7 @@ def schedule[T](
             for ticket, news in pool.poll(stopping):
                 running -= isinstance(news, Done | Failed)
                 match news:
-                    case Done():
+                    case Done() if ticket in inputs:
                         graph.done(ticket)
                     case Failed(WorkerLost() as error) if losses[ticket] < _RETRIES:
                         losses[ticket] += 1

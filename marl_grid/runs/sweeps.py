@@ -8,11 +8,11 @@ import pandas as pd
 
 from marl_grid.core.arrays import Key, Ratio
 from marl_grid.core.chain import Episodes, Match, play
-from marl_grid.evaluation.crossplay import Spread
 from marl_grid.evaluation.statistics import Estimate, estimate, improvement, stacked
 from marl_grid.plan.config import Sweep
 from marl_grid.plan.sweeps import goal, validation
 from marl_grid.runs.entries import Entry
+from marl_grid.runs.scheduler import Spread
 
 
 def rank(sweep: Sweep, settings: dict[str, list[Entry]], spread: Spread) -> pd.DataFrame:

@@ -10,13 +10,14 @@ import numpy as np
 from marl_grid.core.arrays import Floats, tagged
 from marl_grid.core.chain import Episodes, play
 from marl_grid.evaluation.contest import NONE, Entrant
+from marl_grid.evaluation.games import Game
 from marl_grid.evaluation.league import summary
-from marl_grid.networks.architectures import torch_threads
 from marl_grid.plan.experiment import Ticket
 from marl_grid.plan.graph import BorrowedNode, Node, PayoffNode, StageNode, SummaryNode
 from marl_grid.plan.setup import Setup, Stages, set_up
 from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.packing import Packed, pack
+from marl_grid.policies.provenance import Environment
 from marl_grid.runs.checkpoints import Checkpoint
 from marl_grid.runs.progress import Progress
 from marl_grid.training.fitting import fit_filters, threshold_for
@@ -42,9 +43,14 @@ type News = Learning | Progress | Checkpoint | str  # text is a warning
 
 
 def perform(
-    nodes: Mapping[Ticket, Node], task: Task, stopping: Callable[[], bool]
+    nodes: Mapping[Ticket, Node],
+    known: dict[str, Environment],
+    task: Task | Game,
+    stopping: Callable[[], bool],
 ) -> Generator[News, None, Any]:
     """The node's result, or None if it was stopped early."""
+    if isinstance(task, Game):
+        return task.play(known)
     node = nodes[task.ticket]
     stages = {name: one.unpack() for name, one in task.inputs.items() if isinstance(one, Packed)}
     payoffs = {name: one for name, one in task.inputs.items() if not isinstance(one, Packed)}
@@ -56,15 +62,14 @@ def perform(
         case SummaryNode():
             return summary(node.responses, payoffs)
     assert isinstance(node, StageNode)
-    with torch_threads(node.recipe.config.threads):
-        setup = set_up(node.recipe, stages, payoffs)
-        lineup = task.checkpoint.lineup.unpack() if task.checkpoint else _fitted(setup, stages)
-        if setup.method:
-            job = setup.job(lineup)
-            job = replace(job, learners=0, gpus=0) if task.learns_here else job
-            if not (yield from _learn(node, lineup, job, task.checkpoint, stopping)):
-                return None
-            _set_thresholds(setup, lineup)
+    setup = set_up(node.recipe, stages, payoffs)
+    lineup = task.checkpoint.lineup.unpack() if task.checkpoint else _fitted(setup, stages)
+    if setup.method:
+        job = setup.job(lineup)
+        job = replace(job, learners=0, gpus=0) if task.learns_here else job
+        if not (yield from _learn(node, lineup, job, task.checkpoint, stopping)):
+            return None
+        _set_thresholds(setup, lineup)
     return pack(lineup)._replace(head=node.head)
 
 

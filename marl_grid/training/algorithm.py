@@ -19,7 +19,7 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 
 from marl_grid.core.arrays import Arrays, Metrics, Ratio, tagged
 from marl_grid.core.draws import derive
-from marl_grid.core.errors import LearnerLost, TrainingError
+from marl_grid.core.errors import InputError, LearnerLost, TrainingError
 from marl_grid.networks.architectures import load_weights
 from marl_grid.training import ray_internals
 from marl_grid.training.cluster import code_digest, fetch, has_room
@@ -94,11 +94,19 @@ class ArrayAlgorithm(ray_internals.AlgorithmHooks, Algorithm):
         reserved = ray.util.get_current_placement_group() if job.learners else None
         needs = [learner_bundle(job.threads, job.gpus)] * job.learners
         if needs and not reserved and not has_room(needs, 30):  # RLlib would wait for ever
+            self.end_runners()
             raise LearnerLost("there is no room for the learners")
-        self.learner_group = config.build_learner_group(
-            rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs),
-            placement_group=reserved,
-        )
+        try:
+            self.learner_group = config.build_learner_group(
+                rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs),
+                placement_group=reserved,
+            )
+        except Exception as error:
+            # Ray Train wraps the loss in errors of its own. If it is a bug, it will recur here.
+            if not job.learners or isinstance(error, InputError):
+                raise
+            self.end_runners()
+            raise LearnerLost(f"a learner couldn't start ({type(error).__name__})") from None
         self.weights: dict[str, Arrays] = self._ask("network_weights")
         self.rounds = self.agent_steps = 0
         self._pause: Callable[[], bool] = bool
@@ -172,9 +180,12 @@ class ArrayAlgorithm(ray_internals.AlgorithmHooks, Algorithm):
         self._ask("load_state_dict", state)
         self.weights = self._ask("network_weights")
 
-    def cleanup(self) -> None:
+    def end_runners(self) -> None:
         for runner in [*self.runners.ready, *self.runners.absent] if self.runners else []:
             ray.kill(runner)
+
+    def cleanup(self) -> None:
+        self.end_runners()
         ray_internals.kill_learners(self.learner_group)
         self.scratch.cleanup()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import AuthenticationError, RayTaskError
+from ray.exceptions import AuthenticationError, RayError, RayTaskError
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -19,7 +19,6 @@ from marl_grid.core.errors import InputError, TrainingError
 from marl_grid.core.imports import user_modules
 from marl_grid.training.local_ray import local_ray
 from marl_grid.training.pools import Bundles
-from marl_grid.training.ray_internals import autoscaling_limits
 
 
 @contextmanager
@@ -33,7 +32,12 @@ def ray_session(address: str | None, cpus: int, gpus: int) -> Iterator[None]:
                 stack.callback(ray.shutdown)
                 _connect(str(address))
             _check_packages()
-        yield
+        try:
+            yield
+        except RayError as error:
+            if isinstance(error, RayTaskError):  # a bug in what it ran
+                raise
+            raise TrainingError(f"Ray has failed: {str(error).splitlines()[0]}") from None
 
 
 def _connect(address: str) -> None:
@@ -103,15 +107,10 @@ def has_room(bundles: Bundles, seconds: float) -> bool:
 
 
 def await_room(bundles: Bundles, seconds: float, warn: Callable[[str], None]) -> None:
-    """Refuse what the cluster can never give, and wait a while for what it may."""
+    """Wait a while, since a cluster may be busy, or grow when it is asked."""
     if not bundles:
         return
     needs = {kind: sum(bundle.get(kind, 0) for bundle in bundles) for kind in ("CPU", "GPU")}
-    for kind, need in needs.items():
-        if need > (limit := limits()[kind]):
-            raise InputError(
-                f"workers and learners: need {need:g} {kind}s, and the cluster has {limit:g}"
-            )
     if has_room(bundles, 3):
         return
     wanted = " and ".join(f"{need:g} {kind}s" for kind, need in needs.items() if need)
@@ -120,12 +119,6 @@ def await_room(bundles: Bundles, seconds: float, warn: Callable[[str], None]) ->
     warn(f"Waiting up to {seconds:g} s for {wanted}: {state}.")
     if not has_room(bundles, seconds):
         raise InputError(f"wait: there was no room for {wanted} within {seconds:g} s: {state}")
-
-
-def limits() -> dict[str, float]:
-    """The most that the cluster has, or can get by autoscaling."""
-    total, most = ray.cluster_resources(), autoscaling_limits()
-    return {kind: max(total.get(kind, 0), most.get(kind, 0)) for kind in ("CPU", "GPU")}
 
 
 def fetch(calls: Any) -> Any:

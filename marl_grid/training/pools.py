@@ -50,7 +50,9 @@ class Failed(NamedTuple):
 
 
 class Pool(Protocol):
-    size: int  # tasks at once
+    @property
+    def size(self) -> int:
+        """How many tasks it can run at once, as things are now."""
 
     def start(self, ticket: Any, task: Any) -> None: ...
 
@@ -63,16 +65,19 @@ class Pool(Protocol):
 class InProcess:
     size = 1
 
-    def __init__(self, work: Work) -> None:
-        self.work = work
+    def __init__(self, work: Work, threads: int = 1) -> None:
+        self.work, self.threads = work, threads
         self.news: Generator[Any] | None = None
 
     def start(self, ticket: Any, task: Any) -> None:
         self.ticket, self.task = ticket, task
 
     def poll(self, stopping: Callable[[], bool]) -> Iterator[tuple[Any, Any]]:
+        from marl_grid.networks.architectures import torch_threads
+
         self.news = news_of(self.work, self.task, stopping)
-        return ((self.ticket, news) for news in self.news)
+        with torch_threads(self.threads):
+            yield from ((self.ticket, news) for news in self.news)
 
     def close(self) -> None:
         if self.news:
@@ -85,11 +90,26 @@ class Processes:
 
     def __init__(self, work: Work, size: int, threads: int = 1) -> None:
         # OpenMP hangs in a copy that uses more than one thread.
-        self.size, self.threads, self.forks = size, threads, threads == 1 and can_fork()
+        self.most, self.threads, self.forks = size, threads, threads == 1 and can_fork()
         self.work = work if self.forks else packed(work)
         self.workers: dict[Any, BaseProcess] = {}  # by our end of its pipe
         self.busy: dict[Any, Any] = {}  # likewise, its ticket
         self.told_to_stop = False
+        # Bytes that a further worker may take: as many as this process, or the largest worker.
+        self.appetite = psutil.Process().memory_info().rss
+
+    @property
+    def size(self) -> int:
+        if len(self.workers) >= self.most:
+            return self.most
+        sizes = []
+        for worker in self.workers.values():
+            with suppress(psutil.Error):
+                sizes.append(psutil.Process(worker.pid).memory_info().rss)
+        self.appetite = max([self.appetite, *sizes])
+        # Workers that have just started will grow too.
+        free = free_memory() - sum(self.appetite - size for size in sizes)
+        return max(1, len(self.workers) + (free > self.appetite))
 
     def start(self, ticket: Any, task: Any) -> None:
         pipe = next((pipe for pipe in self.workers if pipe not in self.busy), None) or self._add()
@@ -109,6 +129,8 @@ class Processes:
                 news = pipe.recv()
             except EOFError, OSError:
                 self._end(pipe)
+                if free_memory() < 2 * self.appetite:  # the system may have killed it to make room
+                    self.most = max(1, len(self.workers))
                 news = Failed(WorkerLost("its process was lost, perhaps for lack of memory"))
             yield self.busy.pop(pipe) if isinstance(news, Done | Failed) else self.busy[pipe], news
 
@@ -134,6 +156,20 @@ class Processes:
             psutil.Process(worker.pid).kill()
             worker.join()
         pipe.close()
+
+
+def free_memory() -> int:
+    """Bytes, within the limit of this process's container or SLURM job if it has one."""
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):
+        group = Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/")
+        for folder in (Path("/sys/fs/cgroup", own) for own in (Path(group), *Path(group).parents)):
+            with suppress(OSError, ValueError):
+                used = int(
+                    (folder / "memory.stat").read_text().split()[1]
+                )  # without the page cache
+                free = min(free, int((folder / "memory.max").read_text()) - used)
+    return free
 
 
 def can_fork() -> bool:

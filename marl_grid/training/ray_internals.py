@@ -7,7 +7,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, state
+from ray._private import ray_constants
 
 
 @contextmanager
@@ -21,10 +21,6 @@ def loopback_only() -> Iterator[None]:
 
 def init_in(scratch: str, **options: Any) -> None:
     ray.init(_temp_dir=scratch, **options)
-
-
-def autoscaling_limits() -> dict[str, float]:
-    return state.state.get_max_resources_from_cluster_config() or {}
 
 
 def runners_of(group: Any) -> list[Any]:

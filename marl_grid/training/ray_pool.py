@@ -27,12 +27,17 @@ from marl_grid.training.pools import (
 
 
 class RayPool:
-    def __init__(self, work: Work, size: int, needs: Callable[[Any], Needs]) -> None:
-        self.size, self.needs = size, needs
+    def __init__(self, work: Work, most: int | None, needs: Callable[[Any], Needs]) -> None:
+        self.most, self.needs = most, needs
         self.work = ray.put(packed(work))
         # Every task can see that this one has ended, which is how they are told to stop.
         self.stop = ray.remote(num_cpus=0, max_retries=-1)(lambda: time.sleep(1e9)).remote()
         self.running: dict[Any, tuple[Any, Any]] = {}  # a stream -> its ticket and its room
+
+    @property
+    def size(self) -> int:
+        """More than fit, so that no CPU waits for us, and an autoscaler sees tasks waiting."""
+        return self.most or 2 * max(1, int(ray.cluster_resources().get("CPU", 0)))
 
     def start(self, ticket: Any, task: Any) -> None:
         needs, room, options = self.needs(ticket), None, {}

@@ -88,10 +88,10 @@ def test_scheduling_goes_on_after_a_stop_and_ends_the_same(tmp_path, label_fault
             "scheduling", [*BRIEF, "seed=0", *more], out=tmp_path / name, quiet=True
         )
 
-    def stop(log, ticket, steps):
-        if ticket == (0, "PU_1"):
+    def stop(log, twins, steps):
+        if twins == [(0, "PU_1")]:
             raise KeyboardInterrupt
-        begin(log, ticket, steps)
+        begin(log, twins, steps)
 
     whole, begin = reproduce("whole"), ProgressLog.begin
     assert len(label_faults) == 3 and not any(label_faults)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from marl_grid.evaluation.games import solve_zero_sum
+from marl_grid.evaluation.zero_sum import solve_zero_sum
 
 GAMES = {
     "matching pennies": ([[1, -1], [-1, 1]], [1, 1], [1, 1], 0),
