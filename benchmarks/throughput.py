@@ -1,4 +1,4 @@
-"""Agent steps a second of `marl-grid train`, stock RLlib and a bare loop, on the same work.
+"""Agent steps a second of `marl-grid train`, stock RLlib and bare loops, on the same work.
 
     python benchmarks/throughput.py [CONFIG ...]
 
@@ -7,11 +7,13 @@ Each runs on one thread in a process of its own, one after another. Start-up isn
 
 import argparse
 import multiprocessing
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
@@ -70,6 +72,14 @@ def bare_loop(config, seconds):
     return loop(plan.simulation, plan.config.stages[0], setup.method, episodes, seconds)
 
 
+def jax_loop(config, seconds):
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # JAX has no setting for its threads
+    import jax_loop
+
+    plan, setup, episodes, _ = prepare(config)
+    return jax_loop.ppo(plan.simulation, plan.config.stages[0], setup.method, episodes, seconds)
+
+
 def products_alone(config, seconds):
     """The ceiling for any PPO: its networks' matrix products, in the cache, and nothing else."""
     import torch
@@ -117,6 +127,8 @@ def main():
         calls = {"marl-grid train": (ours, config)}
         if load_config(config).env["name"] == "market":
             calls["bare loop"] = bare_loop, config, options.seconds
+        if Path(config).stem == "ppo" and find_spec("jax"):
+            calls["JAX loop"] = jax_loop, config, options.seconds
         if Path(config).stem.endswith("ppo"):
             calls["matrix products alone"] = products_alone, config, 2
         for envs in STOCK_ENVS[Path(config).stem]:

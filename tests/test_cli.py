@@ -21,7 +21,7 @@ def test_train_then_evaluate_with_a_filter_from_the_working_folder(command, tmp_
     assert "Worst attack" in evaluated.stdout
     assert {path.name for path in (tmp_path / "a=b").iterdir()} == {
         *("config.yaml", "progress.csv", "results.csv", "verdict.csv", "report.html"),
-        *("tensorboard", "checkpoints", "policies", "run.json", ".lock"),
+        *("tensorboard", "checkpoints", "policies", "run.json", ".lock", "games", "timings.csv"),
     }
 
 

@@ -62,3 +62,18 @@ def test_spread_is_map(forks, monkeypatch):
     assert list(spread(pool, lambda n: 12 // n, [4, 1, 3, 2])) == [3, 12, 4, 6]
     with pytest.raises(ZeroDivisionError):
         list(spread(pool, lambda n: 12 // n, [1, 0]))
+
+
+def test_spare_tasks_fill_idle_workers_and_hold_up_nothing():
+    offers, started = iter([["spare"]]), []
+    inputs = {"first": (), "second": ["first"]}
+    list(schedule(InProcess(echo), inputs, started.append, spare=lambda: next(offers, ())))
+    assert started == ["first", "second", "spare"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("free", "workers"), [(0, 1), (2**50, 2)])
+def test_no_further_worker_starts_without_memory_for_it(free, workers, monkeypatch):
+    monkeypatch.setattr(pools, "free_memory", lambda: free)
+    ids = spread(partial(Processes, size=2), lambda _: os.getpid(), range(6))
+    assert len(set(ids)) == workers

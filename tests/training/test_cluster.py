@@ -65,11 +65,29 @@ def test_both_nodes_sample_without_the_data_and_one_may_go(cluster, launch, tmp_
     assert len(pd.read_csv(tmp_path / "run/results.csv"))
 
 
-def test_what_the_cluster_can_never_give_is_refused(cluster, launch, tmp_path, monkeypatch):
+def test_a_cluster_that_grows_is_waited_for(cluster, launch, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", cluster.address)
-    process = launch("train", "market-smoke", "workers=5", "--out", "run")
-    assert "need 5 CPUs, and the cluster has 1" in process.communicate()[1]
-    assert process.returncode == 2 and not (tmp_path / "run").exists()
+    stages = [{"name": "a", "learn": {"buyer": None}, "steps": 9}]
+    process = launch("train", write_config(tmp_path, env="market", stages=stages, workers=2))
+    assert "for 2 CPUs: 1 of the cluster's 1 CPUs are free" in process.stderr.readline()
+    node = cluster.add_node(**SMALL)
+    errors = process.communicate(timeout=200)[1]
+    cluster.remove_node(node)
+    assert process.returncode == 0, errors
+
+
+def test_stages_and_games_spread_over_nodes_and_survive_losing_one(cluster, launch, tmp_path):
+    second, method = cluster.add_node(**SMALL), {"name": "ppo", "batch": 1000}
+    stages = [{"name": "a", "learn": {"buyer": None}, "algorithm": method, "steps": 300_000}]
+    more = {"seed": [0, 1], "attacks": {"fgsm": "fgsm"}, "evaluation": {"episodes": 9}}
+    config = write_config(tmp_path, env="market", stages=stages, checkpoint_seconds=1, **more)
+    process = launch("run", config, "--address", cluster.address, "--out", "run")
+    wait_for(lambda: len(list(tmp_path.glob("run/tensorboard/*/a"))) == 2, process)
+    cluster.remove_node(second, allow_graceful=False)
+    errors = process.communicate(timeout=200)[1]
+    assert process.returncode == 0 and "its node was lost" in errors, errors
+    assert launch("run", config, "--out", "here").wait() == 0
+    assert len({(tmp_path / run / "results.csv").read_bytes() for run in ("run", "here")}) == 1
 
 
 def test_a_node_with_another_version_is_named(cluster, launch, tmp_path):
