@@ -30,7 +30,8 @@ class Stop:
         with ExitStack() as stack:
             main = threading.current_thread() is threading.main_thread()
             for number in STOP_SIGNALS if main else ():
-                if (before := signal.getsignal(number)) != signal.SIG_IGN:  # as under nohup
+                before = signal.getsignal(number)
+                if not (number.name == "SIGHUP" and before == signal.SIG_IGN):  # as under nohup
                     stack.callback(signal.signal, number, before)
                     signal.signal(number, self._handle)
             try:

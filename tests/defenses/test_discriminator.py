@@ -80,6 +80,6 @@ def test_it_learns_which_meters_were_tampered_with(tmp_path, monkeypatch):
         stages=[{"name": "a", "filters": [small], "attack": "beta"}],
         attacks={"beta": "beta"},
     )
-    marl_grid.train(config, out=tmp_path / "run", quiet=True)
+    marl_grid.train(config, ["parallel=1"], out=tmp_path / "run", quiet=True)
     ((attacked, honest),) = given
     assert 0.1 < attacked / honest < 0.4  # as a thief's factor is

@@ -53,7 +53,8 @@ def test_both_nodes_sample_without_the_data_and_one_may_go(cluster, launch, tmp_
     ]
     env = {"name": "market", "charging": f"/proc/self/cwd/{name}"}
     config = write_config(tmp_path, env=env, stages=stages, workers=2, evaluation={"episodes": 9})
-    process = launch("run", config, "--address", cluster.address, "--out", "run")
+    rarely = "checkpoint_seconds=1000"  # since each checkpoint adds a row
+    process = launch("run", config, rarely, "--address", cluster.address, "--out", "run")
     log = tmp_path / "run/progress.csv"
     wait_for(lambda: log.exists() and log.read_text().count("\n") > 2, process)
     assert {path.name for path in seen.iterdir()} == {cluster.head_node.node_id, second.node_id}
