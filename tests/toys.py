@@ -332,3 +332,14 @@ class Scaled(Filter):
     def __call__(self, observations, state, draws):
         share = float(Path(self.table).read_text())
         return Filtered({"buyer.market": share * observations["buyer.market"]})
+
+
+class Seasick(Fussy):
+    """Ends any Ray actor that it is sent to."""
+
+    def __setstate__(self, state):
+        import ray
+
+        if ray.is_initialized() and ray.get_runtime_context().get_actor_id():
+            os._exit(1)
+        super().__setstate__(state)

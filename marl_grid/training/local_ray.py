@@ -47,7 +47,7 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         stack.callback(ray.shutdown)
-        with patch.dict(os.environ, HOME=scratch, USERPROFILE=scratch):
+        with patch.dict(os.environ, HOME=scratch, USERPROFILE=scratch), _signals_held():
             init_in(
                 scratch,
                 address="local",
@@ -57,4 +57,15 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 runtime_env={"env_vars": inherited},
             )
+        yield
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Processes that start meanwhile never get these. So they outlive a signal to the whole group,
+    as SLURM and `timeout` send it, for as long as the run takes to save."""
+    with ExitStack() as stack:
+        if hasattr(signal, "pthread_sigmask"):
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGHUP])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
         yield

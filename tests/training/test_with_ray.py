@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 from ray.tune import register_env
-from toys import write_config
+from toys import wait_for, write_config
 
 import marl_grid
 from marl_grid.networks.architectures import weights_of
@@ -65,6 +66,32 @@ def test_a_run_with_workers_stays_on_loopback_and_leaves_nothing(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["home", "results"]
     assert not list(home.iterdir())
     assert set(scratch.glob("mg*")) == before
+
+
+def own_ray(launch, tmp_path, **more):
+    stages = [{"name": "a", "learn": {"guesser": None}, "steps": 10**9}]
+    config = write_config(tmp_path, env="toys:Guess", stages=stages, **more)
+    process = launch("train", config, "--out", "run")
+    wait_for(lambda: any(tmp_path.glob("run/tensorboard/**/a/*")), process)
+    return process, psutil.Process(process.pid).children(recursive=True)
+
+
+def test_a_signal_to_all_its_processes_ends_a_run_on_ray_at_once(launch, tmp_path):
+    process, children = own_ray(launch, tmp_path, seed=[0, 1], workers=1)
+    for one in (process, *children):
+        with suppress(psutil.NoSuchProcess):
+            one.terminate()
+    errors = process.communicate(timeout=45)[1]
+    assert process.returncode == 143 and "Stopped, and saved" in errors, errors
+    _, alive = psutil.wait_procs(children, timeout=10)
+    assert not [child for child in alive if child.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_a_lost_raylet_gets_one_message(launch, tmp_path):
+    process, children = own_ray(launch, tmp_path, workers=1)
+    next(child for child in children if child.name() == "raylet").kill()
+    errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 1 and "Traceback" not in errors, errors
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +149,12 @@ class TestRemoteRunners:
         config = write_config(tmp_path, env="market", stages=stages, workers=1)
         with pytest.raises(marl_grid.TrainingError, match="it can't travel"):
             marl_grid.train(config, out=tmp_path / "run", quiet=True)
+
+    def test_a_learner_that_is_lost_while_it_starts_is_done_without(self, tmp_path, capfd):
+        stages = [{"name": "a", "filters": ["toys:Seasick"], "learn": {"buyer": None}, "steps": 9}]
+        config = write_config(tmp_path, env="market", stages=stages, learners=1)
+        assert "buyer" in load_stage(marl_grid.train(config, out=tmp_path / "run"), "a").learned
+        assert "Learning goes on in the stage's own process" in capfd.readouterr().err
 
     def test_a_bug_in_a_worker_stops_the_run(self, tmp_path):
         stages = [{"name": "a", "filters": ["toys:Broken"], "learn": {"buyer": None}, "steps": 100}]
