@@ -1,17 +1,21 @@
 """The scheduling paper's HDP: a scheduler, a system model and a critic (its figure 3)."""
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from marl_grid.core.arrays import Floats, Ints
 from marl_grid.core.errors import InputError
 from marl_grid.core.features import Layout
+from marl_grid.core.jit import compiled
 from marl_grid.envs.spectrum.queues import EMERGENCIES, INTERRUPTED, PACKETS, WEIGHT
-from marl_grid.envs.spectrum.scorer import SchedulerNetwork, unpack
+from marl_grid.envs.spectrum.scorer import SchedulerNetwork
 from marl_grid.envs.spectrum.settings import SpectrumSettings
 from marl_grid.networks.lookahead import Lookahead
 
 MOST_SGUS = 12  # it tries every allocation
+_SIZES = np.bitwise_count(np.arange(2**MOST_SGUS))
 _PACKETS, _COST = 10.0, 100.0  # the critic's units, in which the paper's learning rate is stable
 
 
@@ -46,51 +50,83 @@ class _HDP(Lookahead):
 
     def __init__(self, layout: Layout, settings: HDPNetwork) -> None:
         super().__init__()
-        self.layout, self.extra = layout, (settings.interruption, settings.emergency)
-        sgus, channels = (
-            layout.fields["scheduler.sgus"].shape[0],
-            layout.fields["channel.held"].width,
-        )
-        self.hidden = nn.Linear(channels + 3 * sgus, settings.hidden[0])
+        self.sgus = layout.fields["scheduler.sgus"].shape[0]
+        self.extra = settings.interruption, settings.emergency
+        inputs = layout.fields["channel.held"].width + 3 * self.sgus
+        self.hidden = nn.Linear(inputs, settings.hidden[0])
         self.output = nn.Linear(settings.hidden[0], 1)
-        subsets = (torch.arange(2**sgus)[:, None] >> torch.arange(sgus)) & 1
-        self.subsets: Tensor
-        self.register_buffer("subsets", subsets.float(), persistent=False)
 
     def value(self, rows: Tensor) -> Tensor:
-        sgus, _, held = unpack(rows, self.layout)
-        own = _inputs(sgus[..., PACKETS], sgus[..., INTERRUPTED], sgus[..., EMERGENCIES])
-        return -self._cost_to_go(self.hidden(torch.cat([1.0 * (held == 0), own.flatten(1)], dim=1)))
-
-    def _cost_to_go(self, hidden: Tensor) -> Tensor:
-        return self.output((hidden / 2).tanh())[:, 0]  # equation 22
+        inputs = torch.as_tensor(_inputs(rows.numpy(force=True), self.sgus), device=rows.device)
+        return -self.output((self.hidden(inputs) / 2).tanh_())[:, 0]  # equation 22
 
     def forward(self, rows: Tensor) -> Tensor:
         """Equation 13: 1 for the SGUs of the allocation with the least cost now and later."""
-        sgus, free, held = unpack(rows, self.layout)
-        packets, urgent = sgus[..., PACKETS], sgus[..., EMERGENCIES]
-        waiting = 1.0 * (packets > 0)
-        weight = (
-            sgus[..., WEIGHT]
-            + self.extra[0] * sgus[..., INTERRUPTED]
-            + self.extra[1] * (urgent > 0)
-        )
-        # The system model (equations 14 and 15), for an SGU that waits and for one that sends.
-        waits = _inputs(packets, waiting, urgent)
-        sends = _inputs(packets - waiting, 0 * waiting, urgent - 1)
-        row, subset = (
-            ((waiting @ self.subsets.T == free) & (self.subsets.sum(dim=1) == free)).nonzero().T
-        )
-        served = self.subsets[subset]
-        later = torch.where(served[..., None] > 0, sends[row], waits[row]).flatten(1)
-        future = self._cost_to_go(self.hidden(torch.cat([1.0 * (held == 0)[row], later], dim=1)))
-        cost = (weight[row] * (waiting[row] - served)).sum(dim=1) + self.discount * _COST * future
-        costs = rows.new_full((len(rows), len(self.subsets)), torch.inf).index_put_(
-            (row, subset), cost
-        )
-        return torch.cat([self.subsets[costs.argmin(dim=1)], free], dim=1)
+        given = rows.numpy(force=True)
+        allocations, cost, later = _outcomes(given, self.sgus, *self.extra)
+        value = self.value(torch.as_tensor(later, device=rows.device)).numpy(force=True)
+        cost -= self.discount.item() * _COST * value
+        return torch.as_tensor(_cheapest(given, self.sgus, allocations, cost), device=rows.device)
 
 
-def _inputs(packets: Tensor, interrupted: Tensor, urgent: Tensor) -> Tensor:
+# In these loops, `rows` hold the SGUs, the free channels, and each channel's age.
+
+
+@compiled
+def _inputs(rows: Floats, sgus: int) -> Floats:
     """Equation 1."""
-    return torch.stack([(packets / _PACKETS).clamp(max=2), interrupted, 1.0 * (urgent > 0)], dim=2)
+    channels = rows.shape[1] - 4 * sgus - 1
+    inputs = np.empty((len(rows), channels + 3 * sgus), rows.dtype)
+    for row in range(len(rows)):
+        for channel in range(channels):
+            inputs[row, channel] = rows[row, 4 * sgus + 1 + channel] == 0
+        for m in range(sgus):
+            inputs[row, channels + 3 * m] = min(rows[row, 4 * m + PACKETS] / _PACKETS, 2)
+            inputs[row, channels + 3 * m + 1] = rows[row, 4 * m + INTERRUPTED]
+            inputs[row, channels + 3 * m + 2] = rows[row, 4 * m + EMERGENCIES] > 0
+    return inputs
+
+
+@compiled
+def _outcomes(
+    rows: Floats, sgus: int, interruption: float, emergency: float
+) -> tuple[Ints, Floats, Floats]:
+    """The system model (equations 14 and 15): every allocation as its row and a bit for each SGU
+    that sends, its cost, and the row that follows."""
+    found: list[int] = []
+    for row in range(len(rows)):
+        waiting = served = 0
+        for m in range(sgus):
+            waiting |= (rows[row, 4 * m + PACKETS] > 0) << m
+        while True:
+            if _SIZES[served] == rows[row, 4 * sgus]:
+                found.extend((row, served))
+            if served == waiting:
+                break
+            served = (served - waiting) & waiting  # its next subset
+    allocations = np.array(found).reshape(-1, 2)
+    cost, later = np.zeros(len(allocations), rows.dtype), rows[allocations[:, 0]]
+    for i in range(len(later)):
+        for m in range(sgus):
+            sends, at = allocations[i, 1] >> m & 1, 4 * m
+            waits = (later[i, at + PACKETS] > 0) - sends
+            extra = interruption * later[i, at + INTERRUPTED]
+            extra += emergency * (later[i, at + EMERGENCIES] > 0)
+            cost[i] += waits * (later[i, at + WEIGHT] + extra)
+            later[i, at + PACKETS] -= sends
+            later[i, at + EMERGENCIES] -= sends
+            later[i, at + INTERRUPTED] = waits
+    return allocations, cost, later
+
+
+@compiled
+def _cheapest(rows: Floats, sgus: int, allocations: Ints, cost: Floats) -> Floats:
+    outputs, least = np.zeros((len(rows), sgus + 1), rows.dtype), np.full(len(rows), np.inf)
+    outputs[:, sgus] = rows[:, 4 * sgus]
+    for i in range(len(cost)):
+        row = allocations[i, 0]
+        if cost[i] < least[row]:
+            least[row] = cost[i]
+            for m in range(sgus):
+                outputs[row, m] = allocations[i, 1] >> m & 1
+    return outputs

@@ -25,8 +25,7 @@ class Selection(Head):
 
     def best(self, outputs: Tensor) -> Array:
         """Priorities. They are rounded, so that SGUs in the same state tie and draw lots."""
-        scores = outputs[:, :-1].numpy(force=True).astype(float).round(3)
-        return np.maximum(scores / 1000, -1).clip(max=1)
+        return _priorities(outputs.numpy(force=True))
 
     def noise(self, draws: Draws, agents: int) -> Floats:
         return draws.uniform(agents, self.axes)
@@ -58,9 +57,15 @@ class Selection(Head):
     def decode(self, choices: Array) -> Array:
         if choices.dtype.kind == "f":
             return choices
-        priority = np.empty(choices.shape, np.float32)
-        np.put_along_axis(priority, choices, np.linspace(1, -1, self.axes)[None], axis=1)
-        return priority
+        return (1 - 2 / (self.axes - 1) * choices.argsort(axis=1)).astype(np.float32)
+
+
+@compiled
+def _priorities(outputs: Floats) -> Floats:
+    found = np.empty((len(outputs), outputs.shape[1] - 1))
+    for row, m in np.ndindex(found.shape):
+        found[row, m] = min(max(np.rint(1000.0 * outputs[row, m]) / 1e6, -1), 1)
+    return found
 
 
 @compiled
@@ -69,15 +74,18 @@ def _draw(outputs: Floats, noise: Floats) -> tuple[Ints, Floats]:
     order, log_prob = np.empty((rows, sgus), np.int64), np.zeros(rows, np.float32)
     odds = np.empty(sgus)
     for row in range(rows):
-        order[row] = np.arange(sgus)
+        for m in range(sgus):
+            order[row, m] = m
         for draw in range(int(outputs[row, sgus])):
-            left, peak, total = order[row, draw:], -np.inf, 0.0
-            for m in left:
-                peak = max(peak, outputs[row, m])
-            for place, m in enumerate(left):
-                total += np.exp(outputs[row, m] - peak) if outputs[row, m] > EMPTY else 0.0
-                odds[place] = total
-            place = min(np.searchsorted(odds[: len(left)], noise[row, draw] * total), len(left) - 1)
-            log_prob[row] += outputs[row, left[place]] - peak - np.log(total)
-            left[0], left[place] = left[place], left[0]
+            peak, total, place = np.float32(-np.inf), 0.0, draw
+            for left in range(draw, sgus):
+                peak = max(peak, outputs[row, order[row, left]])
+            for left in range(draw, sgus):
+                score = outputs[row, order[row, left]]
+                total += np.exp(score - peak) if score > EMPTY else 0.0
+                odds[left] = total
+            for left in range(draw, sgus - 1):
+                place += odds[left] < noise[row, draw] * total
+            order[row, draw], order[row, place] = order[row, place], order[row, draw]
+            log_prob[row] += outputs[row, order[row, draw]] - peak - np.log(total)
     return order, log_prob

@@ -7,7 +7,11 @@ import torch
 from toys import figure, write_config
 
 import marl_grid
+from marl_grid.envs.spectrum.queues import WEIGHT
+from marl_grid.envs.spectrum.scorer import Scorer
 from marl_grid.envs.spectrum.selection import EMPTY, Selection
+from marl_grid.envs.spectrum.settings import SpectrumSettings
+from marl_grid.envs.spectrum.simulation import Spectrum
 
 
 def test_sampled_selections_follow_their_probabilities():
@@ -19,6 +23,16 @@ def test_sampled_selections_follow_their_probabilities():
         exact = head.log_prob(outputs, torch.from_numpy(choices[rows[:1]])).item()
         assert log_prob[rows] == pytest.approx(exact, abs=1e-5)
         assert len(rows) / len(noise) == pytest.approx(np.exp(exact), abs=0.01)
+
+
+def test_the_scorers_gradients_agree_with_finite_differences():
+    layout = Spectrum(SpectrumSettings(sgus=3)).layout("scheduler")
+    network = Scorer(activation="tanh").seeded(layout, 4, seed=0).double()
+    # Some SGUs are empty, and emergencies lie on both sides of 0 and of 1.
+    rows = np.random.default_rng(0).uniform(-0.5, 2.5, (20, layout.width))
+    rows[:, WEIGHT:12:4] += 1
+    inputs = torch.tensor(rows, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda rows: network(rows)[:, :-1], inputs)
 
 
 @pytest.fixture(scope="module")
