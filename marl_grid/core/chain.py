@@ -12,6 +12,7 @@ import numpy as np
 from marl_grid.core.arrays import Arrays, Bools, Floats, Ints, Metrics, Ratio, join_metrics
 from marl_grid.core.draws import Draws, derive
 from marl_grid.core.filter import Filter, FilterChain
+from marl_grid.core.jit import compiled
 from marl_grid.core.perturbation import Perturbation, Target
 from marl_grid.core.player import Decision, Player
 from marl_grid.core.simulation import Simulation, Split
@@ -110,7 +111,7 @@ class Rollout:
     def tampered(self, role: str) -> Bools:
         """Whose observations now hold a false report, (episodes, agents)."""
         reported = self.simulation.threat.tampered(self.state).get(role, False)
-        return np.zeros_like(self.acting(role)) | reported | self._moved.get(role, False)
+        return np.zeros(self.acting(role).shape, bool) | reported | self._moved.get(role, False)
 
     def advance(self, actions: Arrays, acting: Arrays | None = None) -> Arrays:
         """Take one step, and return each role's rewards. `acting` may narrow who acts."""
@@ -188,13 +189,10 @@ class Rollout:
         self.observations, self.flags, self._filters_decisions = filtered
         for role, flagged in self.flags.items():
             acting = self.sent[f"{role}.acts"]
-            counts = self._alarms.setdefault(role, np.zeros((2, 2, len(acting))))
-            if not acting.any():
-                continue
-            tampered = self.tampered(role)
-            for kind, screened in enumerate((acting & ~tampered, acting & tampered)):
-                counts[0, kind] += (flagged & screened).sum(axis=1)
-                counts[1, kind] += screened.sum(axis=1)
+            if role not in self._alarms:
+                self._alarms[role] = np.zeros((2, 2, len(acting)))
+            if acting.any():
+                _count_alarms(self._alarms[role], acting, flagged & acting, self.tampered(role))
 
     def _look(self) -> Arrays:
         step = np.full(len(self.draws.episodes), self.step)
@@ -219,6 +217,13 @@ class Rollout:
             if not surface.moves.keys().isdisjoint(self.simulation.knowledge.of(role)):
                 self._moved[role] = moved if role == surface.role else moved.any(1, keepdims=True)
         return surface.apply(seen, levers, self.simulation.fields)
+
+
+@compiled
+def _count_alarms(counts: Floats, screened: Bools, flagged: Bools, tampered: Bools) -> None:
+    for e, agent in np.ndindex(screened.shape):
+        counts[0, int(tampered[e, agent]), e] += flagged[e, agent]
+        counts[1, int(tampered[e, agent]), e] += screened[e, agent]
 
 
 def rollouts(

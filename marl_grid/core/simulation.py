@@ -58,8 +58,14 @@ class Role:
             return space.low + share * (space.high - space.low)
         return (share * option_counts(space)).astype(np.int64)
 
+    @cached_property
+    def _span(self) -> tuple[float, float] | None:
+        """The numbers that every axis of a Box allows."""
+        space = self.actions
+        return (space.low.max(), space.high.min()) if isinstance(space, Box) else None
+
     def check(self, name: str, actions: Array, acting: Bools) -> Array:
-        """The actions in their space's type. Those of masked agents become harmless ones."""
+        """The actions in their space's type. Masked agents' may be anything, and become valid."""
         space = self.actions
         plain = actions.dtype == np.int64 and actions.shape == acting.shape
         # The usual case in one pass: as unsigned numbers, negative ones are huge.
@@ -71,6 +77,9 @@ class Role:
                 f"{name}: actions must be numbers with shape {shape} (episodes, agents, ...), "
                 f"not {actions.dtype} with shape {actions.shape}"
             )
+        # Likewise, since comparing with each axis's own bounds is slow. It is false for NaN.
+        if (span := self._span) and span[0] <= actions.min() and actions.max() <= span[1]:
+            return actions.astype(space.dtype, copy=False)
         low: Any
         high: Any
         if isinstance(space, Box):

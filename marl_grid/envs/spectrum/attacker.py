@@ -6,7 +6,7 @@ It earns `budget` tokens a stage. A false claim costs one, and so does each stag
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from marl_grid.core.arrays import Arrays, Floats, Ints
+from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
 from marl_grid.core.jit import compiled
 from marl_grid.core.simulation import Role
 from marl_grid.envs.spectrum.queues import EMERGENCIES, PACKETS
@@ -37,12 +37,11 @@ def most_tokens(settings: SpectrumSettings) -> float:
 
 def act(settings: SpectrumSettings, state: Arrays, moves: Ints, sgus: Floats) -> None:
     """Carry out its moves as far as its tokens go. `sgus` is the truth, and becomes what's told."""
-    state["tokens"] = np.minimum(state["tokens"] + state["budget"], most_tokens(settings))
-    state["false_claim"] = np.zeros(len(moves), bool)
-    if moves.any():
-        limits = settings.buffer, settings.primary_stages
-        parts = (state[name] for name in ("tokens", "spent", "false_claim", "primary", "posed"))
-        _act(moves, sgus[:, 0, -1], *limits, *parts)
+    limits = settings.buffer, settings.primary_stages, most_tokens(settings)
+    parts = (
+        state[name] for name in ("budget", "tokens", "spent", "claim_rate", "primary", "posed")
+    )
+    state["false_claim"] = _act(moves, sgus[:, 0, -1], *limits, *parts)
 
 
 @compiled
@@ -51,13 +50,17 @@ def _act(
     own: Floats,
     buffer: int,
     hold: int,
+    most: float,
+    budget: Floats,
     tokens: Floats,
     spent: Floats,
-    false_claim: np.ndarray,
+    claim_rate: Floats,
     primary: Ints,
     posed: Ints,
-) -> None:
+) -> Bools:
+    false_claim = np.zeros(len(moves), np.bool_)
     for e in range(len(moves)):
+        tokens[e] = min(tokens[e] + budget[e], most)
         claim, pose = divmod(moves[e], len(POSES))
         packets = own[e, PACKETS] if _CLAIMS[claim, 0] < 0 else min(_CLAIMS[claim, 0], buffer)
         emergencies = max(own[e, EMERGENCIES], _CLAIMS[claim, 1])
@@ -68,6 +71,7 @@ def _act(
             own[e, PACKETS], own[e, EMERGENCIES], false_claim[e] = packets, emergencies, True
             tokens[e] -= 1
             spent[e] += 1
+        claim_rate[e] = 0.98 * claim_rate[e] + 0.02 * (own[e, EMERGENCIES] > 0)
         length = 0 if pose == 0 else 1 if pose == 1 else hold
         if length and tokens[e] >= length:
             for channel in range(primary.shape[1]):
@@ -76,3 +80,4 @@ def _act(
                     tokens[e] -= length
                     spent[e] += length
                     break
+    return false_claim

@@ -46,11 +46,11 @@ class Radio(Simulation):
         sgus, channels = (episodes, s.neighbourhoods, s.sgus), (episodes, s.channels)
         state: Arrays = {
             "stage": np.zeros(episodes, np.int64),
-            "count": np.zeros((*sgus, 2), np.int64),
-            "head": np.zeros((*sgus, 2), np.int64),
-            "stamps": np.zeros((*sgus, 2, s.buffer), np.int32),
+            "count": np.zeros((*sgus, 2), np.int16),
+            "head": np.zeros((*sgus, 2), np.int16),
+            "stamps": np.zeros((episodes, s.buffer, *sgus[1:], 2), np.int32),
             "interrupted": np.zeros(sgus, bool),
-            "channel": np.full(sgus, -1),
+            "channel": np.full(sgus, -1, np.int16),
             "audit": np.zeros(sgus, np.int8),
             "accounts": np.zeros((*sgus, len(queues.ACCOUNTS))),
             "delays": np.zeros((episodes, s.stages + 1), np.int32),
@@ -69,12 +69,11 @@ class Radio(Simulation):
     def step(self, state: Arrays, actions: Arrays, acting: Arrays, draws: Draws) -> Arrays:
         s, told, held = self.settings, state["told"], actions["channel.held"]
         free, _ = queues.deal(told, held, state["first"])
-        priority = np.where(acting["scheduler"][..., None], actions["scheduler"], np.float32(0))
         ties = draws.stream("ties").uniform(*told.shape[1:3])
         channel, blocked, state["collided"] = queues.allocate(
-            priority, ties, told, free, held, state["primary"]
+            actions["scheduler"], acting["scheduler"], ties, told, free, held, state["primary"]
         )
-        self._audit(state, channel, ties)
+        state["audit"] = queues.audit(channel, told, state["count"], ties, s.audit_error)
         state["channel"], own = channel, state["accounts"][:, 0, -1, queues.COST].copy()
         buffers = (state[name] for name in ("count", "head", "stamps", "interrupted", "accounts"))
         terms = self.weights, s.interruption, s.emergency, int(state["stage"][0])
@@ -106,23 +105,13 @@ class Radio(Simulation):
     def delivered(self, state: Arrays) -> Floats:
         return state["accounts"][..., queues.SENT] - state["accounts"][..., queues.URGENT_SENT]
 
-    def _audit(self, state: Arrays, channel: np.ndarray, ties: Floats) -> None:
-        """A delivered packet shows, mostly, whether the emergency that was claimed is real."""
-        claimed = np.nonzero((channel >= 0) & (state["told"][..., queues.EMERGENCIES] > 0))
-        # A draw's low digits have no bearing on who won the tie.
-        mistaken = ties[claimed] * 2**20 % 1 < self.settings.audit_error
-        upheld = (state["count"][..., queues.URGENT][claimed] > 0) != mistaken
-        state["audit"] = np.zeros(channel.shape, np.int8)
-        state["audit"][claimed] = 2 * upheld - 1
-
     def _begin_stage(self, state: Arrays, moves: np.ndarray | None, draws: Draws) -> None:
         s, stage = self.settings, int(state["stage"][0])
+        uniforms = draws.stream("primary").uniform(s.channels)
         state["was_primary"], state["was_posed"] = state["primary"] > 0, state["posed"] > 0
-        comes = draws.stream("primary").uniform(s.channels) < s.primary_chance
-        state["primary"] = np.where(
-            state["primary"] > 1, state["primary"] - 1, comes * s.primary_stages
+        queues.occupy(
+            uniforms, s.primary_chance, s.primary_stages, state["primary"], state["posed"]
         )
-        state["posed"] = np.maximum(state["posed"] - 1, 0)
         if stage < s.stages:
             uniforms = draws.stream("arrivals").uniform(s.neighbourhoods, s.sgus)
             buffers = (state[name] for name in ("count", "head", "stamps", "accounts"))
@@ -132,7 +121,6 @@ class Radio(Simulation):
         state["told"] = told = queues.tell(state["count"], state["interrupted"], self.weights)
         if moves is not None and stage < s.stages:
             attacker.act(s, state, moves, told)
-            state["claim_rate"] = 0.98 * state["claim_rate"] + 0.02 * (told[:, 0, -1, 1] > 0)
         state["held"] = (state["held"] + 1) * (state["primary"] + state["posed"] > 0)
         state["first"] = state["stage"] % s.neighbourhoods
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from marl_grid.core.arrays import Arrays, Floats, Ints
 from marl_grid.core.features import Field
+from marl_grid.core.jit import compiled
 from marl_grid.core.knowledge import OPERATOR
 from marl_grid.envs.spectrum.attacker import most_tokens
-from marl_grid.envs.spectrum.queues import REGULAR, URGENT, deal
+from marl_grid.envs.spectrum.queues import PACKETS, REGULAR, URGENT, deal
 from marl_grid.envs.spectrum.settings import SpectrumSettings
 
 SCHEDULER = ("scheduler.sgus", "scheduler.free", "channel.held")
@@ -50,19 +51,42 @@ def observe(settings: SpectrumSettings, state: Arrays) -> Arrays:
     }
     if settings.attacker:
         seen["attacker.acts"] = np.ones((len(state["held"]), 1), bool)
-        seen["attacker.view"] = _attacker_view(settings, state, seen["scheduler.free"][:, 0])
+        parts = (state[name] for name in _SENSED)
+        seen["attacker.view"] = _attacker_view(
+            seen["scheduler.free"], most_tokens(settings), *parts
+        )
     return seen
 
 
-def _attacker_view(settings: SpectrumSettings, state: Arrays, free: Ints) -> Floats:
+_SENSED = "count", "told", "channel", "held", "posed", "budget", "tokens", "claim_rate"
+
+
+@compiled
+def _attacker_view(
+    free: Ints,
+    most: float,
+    count: Ints,
+    told: Floats,
+    channel: Ints,
+    held: Ints,
+    posed: Ints,
+    budget: Floats,
+    tokens: Floats,
+    claim_rate: Floats,
+) -> Floats:
     """It overhears its neighbours' claims and senses the channels."""
-    own, told, view = state["count"][:, 0, -1], state["told"][:, 0], np.empty((10, len(free)))
-    view[0], view[1] = state["budget"], state["tokens"] / most_tokens(settings)
-    view[2], view[3] = own[:, REGULAR] / (own[:, REGULAR] + 3), own[:, URGENT] > 0
-    view[4] = state["channel"][:, 0, -1] >= 0
-    view[5] = (told[:, :-1, 0] > 0).mean(axis=1)
-    view[6] = free / settings.channels
-    view[7] = (state["held"] > 0).mean(axis=1)
-    view[8] = (state["posed"] > 0).mean(axis=1)
-    view[9] = state["claim_rate"]
-    return view.T[:, None]
+    view, others, channels = np.empty((len(free), 1, 10)), told.shape[2] - 1, held.shape[1]
+    for e in range(len(free)):
+        waiting = occupied = own = 0
+        for m in range(others):
+            waiting += told[e, 0, m, PACKETS] > 0
+        for c in range(channels):
+            occupied += held[e, c] > 0
+            own += posed[e, c] > 0
+        regular = count[e, 0, -1, REGULAR]
+        view[e, 0, 0], view[e, 0, 1] = budget[e], tokens[e] / most
+        view[e, 0, 2], view[e, 0, 3] = regular / (regular + 3), count[e, 0, -1, URGENT] > 0
+        view[e, 0, 4], view[e, 0, 5] = channel[e, 0, -1] >= 0, waiting / others
+        view[e, 0, 6], view[e, 0, 7] = free[e, 0] / channels, occupied / channels
+        view[e, 0, 8], view[e, 0, 9] = own / channels, claim_rate[e]
+    return view

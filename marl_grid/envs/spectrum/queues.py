@@ -1,6 +1,9 @@
 """The rules of one stage, as compiled loops. Arrays are (episodes, neighbourhoods, SGUs, ...).
 
 An SGU's buffer is two rings of arrival times, one for emergency packets and one for the rest.
+`stamps` is (episodes, places, neighbourhoods, SGUs, rings), and an empty ring starts again at place
+0, so that the places in use stay in the processor's cache. The loops take no views of arrays, since
+counting their references costs more than the rules do.
 """
 
 import numpy as np
@@ -33,6 +36,15 @@ COST, WAITED, URGENT_WAITED, SENT, URGENT_SENT, DELAY, URGENT_DELAY, ARRIVED, DR
 
 
 @compiled
+def occupy(uniforms: Floats, chance: float, stages: int, primary: Ints, posed: Ints) -> None:
+    """Count down the stages left on each channel. A primary user may follow the last at once."""
+    for e, channel in np.ndindex(primary.shape):
+        left, comes = primary[e, channel] - 1, uniforms[e, channel] < chance
+        primary[e, channel] = left if left > 0 else comes * stages
+        posed[e, channel] -= posed[e, channel] > 0
+
+
+@compiled
 def arrive(
     uniforms: Floats,
     arrivals_below: Floats,
@@ -48,13 +60,12 @@ def arrive(
     for e in range(uniforms.shape[0]):
         for k in range(uniforms.shape[1]):
             for m in range(uniforms.shape[2]):
-                if uniforms[e, k, m] < arrivals_below[0]:
-                    continue
-                arrivals = np.searchsorted(arrivals_below, uniforms[e, k, m], "right")
+                drawn, arrivals = uniforms[e, k, m], 0
+                while arrivals < len(arrivals_below) and arrivals_below[arrivals] <= drawn:
+                    arrivals += 1
                 for packet in range(arrivals * packets):
-                    urgent = another(uniforms[e, k, m], packet) < emergency_share
-                    buffer = count[e, k, m], head[e, k, m], stamps[e, k, m], accounts[e, k, m]
-                    _enqueue(URGENT if urgent else REGULAR, stage, *buffer)
+                    ring = URGENT if another(drawn, packet) < emergency_share else REGULAR
+                    _enqueue(e, k, m, ring, stage, count, head, stamps, accounts)
 
 
 @compiled
@@ -66,23 +77,33 @@ def post(
     tickets = np.zeros((len(count), *wanted.shape))
     for e, k, m, kind in np.ndindex(tickets.shape):
         if wanted[k, m, kind]:
-            own, books = count[e, k, m], accounts[e, k, m]
-            fits = _enqueue(REGULAR, stage, own, head[e, k, m], stamps[e, k, m], books)
-            ticket = books[SENT] - books[URGENT_SENT] + own[REGULAR]
-            tickets[e, k, m, kind] = ticket if fits else np.inf
+            fits = _enqueue(e, k, m, REGULAR, stage, count, head, stamps, accounts)
+            sent = accounts[e, k, m, SENT] - accounts[e, k, m, URGENT_SENT]
+            tickets[e, k, m, kind] = sent + count[e, k, m, REGULAR] if fits else np.inf
     return tickets
 
 
 @njit
-def _enqueue(ring: int, stage: int, count: Ints, head: Ints, stamps: Ints, books: Floats) -> bool:
-    size = stamps.shape[1]
-    books[ARRIVED] += 1
-    if count[URGENT] + count[REGULAR] == size:
-        books[DROPPED] += 1
-        return False
-    stamps[ring, (head[ring] + count[ring]) % size] = stage
-    count[ring] += 1
-    return True
+def _enqueue(
+    e: int,
+    k: int,
+    m: int,
+    ring: int,
+    stage: int,
+    count: Ints,
+    head: Ints,
+    stamps: Ints,
+    books: Floats,
+) -> bool:
+    """Without a branch, numba needn't count references to the arrays, which is far faster."""
+    size, place = stamps.shape[1], head[e, k, m, ring] + count[e, k, m, ring]
+    fits = count[e, k, m, URGENT] + count[e, k, m, REGULAR] < size
+    place -= size * (place >= size)
+    stamps[e, place, k, m, ring] += fits * (stage - stamps[e, place, k, m, ring])
+    count[e, k, m, ring] += fits
+    books[e, k, m, ARRIVED] += 1
+    books[e, k, m, DROPPED] += not fits
+    return fits
 
 
 @compiled
@@ -95,58 +116,80 @@ def deal(sgus: Floats, held: Ints, first: Ints) -> tuple[Ints, Ints]:
     free, waiting = np.zeros((2, episodes, neighbourhoods), np.int64)
     for e in range(episodes):
         left = wanted = 0
-        for age in held[e]:
-            left += age == 0
+        for channel in range(held.shape[1]):
+            left += held[e, channel] == 0
         for k in range(neighbourhoods):
+            own = 0
             for m in range(sgus.shape[2]):
-                waiting[e, k] += sgus[e, k, m, PACKETS] > 0
-            wanted += waiting[e, k]
+                own += sgus[e, k, m, PACKETS] > 0
+            waiting[e, k] = own
+            wanted += own
         left, k = min(left, wanted), first[e]
         while left:
             if free[e, k] < waiting[e, k]:
                 free[e, k] += 1
                 left -= 1
-            k = (k + 1) % neighbourhoods
+            k = k + 1 if k + 1 < neighbourhoods else 0
     return free, waiting
 
 
 @compiled
 def allocate(
-    priority: Floats, ties: Floats, sgus: Floats, free: Ints, held: Ints, primary: Ints
+    priority: Floats,
+    acting: Bools,
+    ties: Floats,
+    sgus: Floats,
+    free: Ints,
+    held: Ints,
+    primary: Ints,
 ) -> tuple[Ints, Floats, Bools]:
     """Each SGU's channel or -1, and tries of a primary user's channel by neighbourhood and channel.
 
     Those who say they have packets get the channels that look free, the highest priority first.
     """
-    channel, blocked = np.full(priority.shape, -1), np.zeros(free.shape)
-    collided, order = np.zeros(held.shape, np.bool_), np.empty(priority.shape[2], np.int64)
+    channel, blocked = np.full(priority.shape, -1, np.int16), np.zeros(free.shape)
+    collided, offered = np.zeros(held.shape, np.bool_), np.empty(held.shape[1], np.int64)
+    seats, (rank, tie) = np.empty(ties.shape[2], np.int64), np.empty((2, ties.shape[2]))
+    # Without branches on what is random, which the processor would guess wrong.
     for e in range(priority.shape[0]):
-        offered = 0
+        found = taken = 0
+        for own in range(held.shape[1]):
+            offered[found] = own
+            found += held[e, own] == 0
         for k in range(priority.shape[1]):
-            if not free[e, k]:
-                continue
-            waiting, rank, tie = 0, priority[e, k], ties[e, k]
-            for m in range(len(order)):
-                if sgus[e, k, m, PACKETS] > 0:
-                    place = waiting
-                    waiting += 1
-                    while place and (rank[m], tie[m]) > (
-                        rank[order[place - 1]],
-                        tie[order[place - 1]],
-                    ):
-                        order[place] = order[place - 1]
-                        place -= 1
-                    order[place] = m
-            for m in order[: free[e, k]]:
-                while held[e, offered]:
-                    offered += 1
-                if primary[e, offered]:
+            waiting = 0
+            for m in range(priority.shape[2] if free[e, k] else 0):
+                seats[waiting], tie[waiting] = m, ties[e, k, m]
+                rank[waiting] = priority[e, k, m] * acting[e, k]
+                waiting += sgus[e, k, m, PACKETS] > 0
+            for i in range(waiting):
+                ahead = 0
+                for j in range(waiting):
+                    ahead += (rank[j] > rank[i]) | (rank[j] == rank[i]) & (tie[j] > tie[i])
+                if ahead >= free[e, k]:
+                    continue
+                own = offered[taken + ahead]
+                if primary[e, own]:
                     blocked[e, k] += 1
-                    collided[e, offered] = True
+                    collided[e, own] = True
                 else:
-                    channel[e, k, m] = offered
-                offered += 1
+                    channel[e, k, seats[i]] = own
+            taken += free[e, k]
     return channel, blocked, collided
+
+
+@compiled
+def audit(channel: Ints, sgus: Floats, count: Ints, ties: Floats, error: float) -> Ints:
+    """A delivered packet shows, mostly, whether the emergency that was claimed is real: 1 or -1."""
+    found = np.zeros(channel.shape, np.int8)
+    for e in range(channel.shape[0]):
+        for k in range(channel.shape[1]):
+            for m in range(channel.shape[2]):
+                if sgus[e, k, m, EMERGENCIES] > 0 and channel[e, k, m] >= 0:
+                    # A draw's low digits have no bearing on who won the tie.
+                    mistaken = ties[e, k, m] * 2**20 % 1 < error
+                    found[e, k, m] = 1 if (count[e, k, m, URGENT] > 0) != mistaken else -1
+    return found
 
 
 @compiled
@@ -168,31 +211,38 @@ def serve(
     `delays` counts sent packets by the stages that they waited.
     """
     cost = np.zeros(channel.shape[:2])
+    senders = np.empty(channel.shape[2], np.int64)
     for e in range(channel.shape[0]):
         for k in range(channel.shape[1]):
+            total, sending = 0.0, 0
             for m in range(channel.shape[2]):
                 urgent = count[e, k, m, URGENT] > 0
                 backlog = count[e, k, m, URGENT] + count[e, k, m, REGULAR]
-                waits = backlog > 0 and channel[e, k, m] < 0
-                if waits:
-                    weight = weights[m] + interruption * interrupted[e, k, m] + emergency * urgent
-                    cost[e, k] += weight
-                    accounts[e, k, m, COST] += weight
-                    accounts[e, k, m, WAITED] += 1
-                    accounts[e, k, m, URGENT_WAITED] += urgent
-                elif backlog:
-                    ring = URGENT if urgent else REGULAR
-                    delay = stage - stamps[e, k, m, ring, head[e, k, m, ring]]
-                    head[e, k, m, ring] = (head[e, k, m, ring] + 1) % stamps.shape[4]
-                    count[e, k, m, ring] -= 1
-                    delays[e, delay] += 1
-                    accounts[e, k, m, SENT] += 1
-                    accounts[e, k, m, URGENT_SENT] += urgent
-                    accounts[e, k, m, DELAY] += delay
-                    accounts[e, k, m, URGENT_DELAY] += delay * urgent
-                if backlog:
-                    accounts[e, k, m, BACKLOG] += backlog
+                waits = (backlog > 0) & (channel[e, k, m] < 0)
+                weight = weights[m] + interruption * interrupted[e, k, m] + emergency * urgent
+                total += weight * waits
+                accounts[e, k, m, COST] += weight * waits
+                accounts[e, k, m, WAITED] += waits
+                accounts[e, k, m, URGENT_WAITED] += urgent & waits
+                accounts[e, k, m, BACKLOG] += backlog
                 interrupted[e, k, m] = waits  # equation 15
+                senders[sending] = m
+                sending += (backlog > 0) ^ waits
+            cost[e, k] = total
+            for sender in range(sending):
+                m = senders[sender]
+                urgent = count[e, k, m, URGENT] > 0
+                ring = URGENT if urgent else REGULAR
+                place = head[e, k, m, ring]
+                delay = stage - stamps[e, place, k, m, ring]
+                count[e, k, m, ring] -= 1
+                goes_on = (count[e, k, m, ring] > 0) & (place + 1 < stamps.shape[1])
+                head[e, k, m, ring] = (place + 1) * goes_on
+                delays[e, delay] += 1
+                accounts[e, k, m, SENT] += 1
+                accounts[e, k, m, URGENT_SENT] += urgent
+                accounts[e, k, m, DELAY] += delay
+                accounts[e, k, m, URGENT_DELAY] += delay * urgent
     return cost
 
 
@@ -216,7 +266,7 @@ def unsent_ages(stage: int, count: Ints, head: Ints, stamps: Ints, delays: Ints)
     ages = np.zeros((len(count), 2))
     for e, k, m, ring in np.ndindex(count.shape):
         for place in range(count[e, k, m, ring]):
-            age = stage - stamps[e, k, m, ring, (head[e, k, m, ring] + place) % stamps.shape[4]]
+            age = stage - stamps[e, (head[e, k, m, ring] + place) % stamps.shape[1], k, m, ring]
             delays[e, age] += 1
             ages[e, ring] += age
     return ages

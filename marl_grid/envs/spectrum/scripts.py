@@ -8,6 +8,7 @@ from pydantic import Field
 
 from marl_grid.core.arrays import Array, Arrays, Floats
 from marl_grid.core.draws import Draws
+from marl_grid.core.jit import compiled
 from marl_grid.core.player import Script
 from marl_grid.envs.spectrum.attacker import CLAIMS, MOVES, POSES
 from marl_grid.envs.spectrum.queues import EMERGENCIES, INTERRUPTED, PACKETS, WEIGHT
@@ -17,11 +18,17 @@ from marl_grid.envs.spectrum.simulation import Spectrum
 
 def weights(settings: SpectrumSettings, sgus: Floats) -> Floats:
     """Equation 6."""
-    urgent = sgus[..., EMERGENCIES] > 0
+    return _weights(sgus.reshape(-1, 4), settings.interruption, settings.emergency).reshape(
+        sgus.shape[:-1]
+    )
+
+
+@compiled
+def _weights(sgus: Floats, interruption: float, emergency: float) -> Floats:
     return (
-        sgus[..., WEIGHT]
-        + settings.interruption * sgus[..., INTERRUPTED]
-        + settings.emergency * urgent
+        sgus[:, WEIGHT]
+        + interruption * sgus[:, INTERRUPTED]
+        + emergency * (sgus[:, EMERGENCIES] > 0)
     )
 
 
