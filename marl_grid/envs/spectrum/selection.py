@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 
 from marl_grid.core.arrays import Array, Floats, Ints
@@ -31,15 +32,13 @@ class Selection(Head):
         return draws.uniform(agents, self.axes)
 
     def sample(self, outputs: Tensor, noise: Floats) -> tuple[Array, Floats]:
-        return _draw(outputs.numpy(), noise)
+        order = _draw(outputs.numpy(), noise)
+        return order, _log_prob(outputs.numpy(), order)[0]
 
     def log_prob(self, outputs: Tensor, choices: Tensor) -> Tensor:
-        scores, free = outputs[:, :-1].gather(1, choices), outputs[:, -1:].detach()
-        draws = int(free.max()) if len(free) else 0
-        later = torch.ones(draws, self.axes, device=scores.device).triu()
-        remaining = (scores[:, None] + (1 - later) * 2 * EMPTY).logsumexp(dim=2)
-        won = torch.arange(draws, device=scores.device) < free
-        return ((scores[:, :draws] - remaining) * won).sum(dim=1)
+        found = _log_prob(outputs.numpy(force=True), choices.numpy(force=True))
+        value, slopes = (torch.as_tensor(part, device=outputs.device) for part in found)
+        return value + ((outputs - outputs.detach()) * slopes).sum(dim=1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
         """Of the first draw."""
@@ -69,23 +68,45 @@ def _priorities(outputs: Floats) -> Floats:
 
 
 @compiled
-def _draw(outputs: Floats, noise: Floats) -> tuple[Ints, Floats]:
+def _draw(outputs: Floats, noise: Floats) -> Ints:
     rows, sgus = noise.shape
-    order, log_prob = np.empty((rows, sgus), np.int64), np.zeros(rows, np.float32)
-    odds = np.empty(sgus)
+    order, odds = np.empty((rows, sgus), np.int64), np.empty(sgus)
     for row in range(rows):
         for m in range(sgus):
             order[row, m] = m
         for draw in range(int(outputs[row, sgus])):
-            peak, total, place = np.float32(-np.inf), 0.0, draw
-            for left in range(draw, sgus):
-                peak = max(peak, outputs[row, order[row, left]])
-            for left in range(draw, sgus):
-                score = outputs[row, order[row, left]]
-                total += np.exp(score - peak) if score > EMPTY else 0.0
-                odds[left] = total
+            total = _odds(outputs, order, row, draw, odds)[1]
+            place, below = draw, 0.0
             for left in range(draw, sgus - 1):
-                place += odds[left] < noise[row, draw] * total
+                below += odds[left]
+                place += below < noise[row, draw] * total
             order[row, draw], order[row, place] = order[row, place], order[row, draw]
-            log_prob[row] += outputs[row, order[row, draw]] - peak - np.log(total)
-    return order, log_prob
+    return order
+
+
+@compiled
+def _log_prob(outputs: Floats, order: Ints) -> tuple[Floats, Floats]:
+    """And its slope for each output."""
+    rows, sgus = order.shape
+    found, slopes = np.zeros(rows, outputs.dtype), np.zeros(outputs.shape, outputs.dtype)
+    odds = np.empty(sgus)
+    for row in range(rows):
+        for draw in range(min(int(outputs[row, sgus]), sgus)):
+            peak, total = _odds(outputs, order, row, draw, odds)
+            found[row] += outputs[row, order[row, draw]] - peak - np.log(total)
+            for left in range(draw, sgus):
+                slopes[row, order[row, left]] += (left == draw) - odds[left] / total
+    return found, slopes
+
+
+@njit
+def _odds(outputs: Floats, order: Ints, row: int, draw: int, odds: Floats) -> tuple[float, float]:
+    """Fill in those of the SGUs that are left, against the best. Returns its score and their sum."""
+    peak, total = outputs[row, order[row, draw]], 0.0
+    for left in range(draw, len(odds)):
+        peak = max(peak, outputs[row, order[row, left]])
+    for left in range(draw, len(odds)):
+        behind = outputs[row, order[row, left]] - peak
+        odds[left] = np.exp(behind) if behind > -100 else 0.0
+        total += odds[left]
+    return peak, total

@@ -18,11 +18,23 @@ def test_sampled_selections_follow_their_probabilities():
     head, outputs = Selection(4), torch.tensor([[0.5, -1.0, EMPTY, 1.0, 2.0]])
     noise = np.random.default_rng(0).random((20_000, 4))
     choices, log_prob = head.sample(outputs.expand(len(noise), -1).contiguous(), noise)
+    odds = outputs[0, :4].exp().numpy()
     for pair in permutations([0, 1, 3], 2):
+        chance = odds[pair[0]] / odds.sum() * odds[pair[1]] / (odds.sum() - odds[pair[0]])
         rows = np.flatnonzero((choices[:, :2] == pair).all(axis=1))
         exact = head.log_prob(outputs, torch.from_numpy(choices[rows[:1]])).item()
+        assert np.exp(exact) == pytest.approx(chance, abs=1e-5)
         assert log_prob[rows] == pytest.approx(exact, abs=1e-5)
         assert len(rows) / len(noise) == pytest.approx(np.exp(exact), abs=0.01)
+
+
+def test_a_selections_gradients_agree_with_finite_differences():
+    scores = torch.tensor([[0.5, -1.0, EMPTY, 1.0], [0.2, 0.1, 3.0, -2.0]], dtype=torch.float64)
+    free, choices = torch.tensor([[2], [3]]), torch.tensor([[1, 3, 2, 0], [3, 0, 2, 1]])
+    assert torch.autograd.gradcheck(
+        lambda own: Selection(4).log_prob(torch.cat([own, free], dim=1), choices),
+        scores.requires_grad_(),
+    )
 
 
 def test_the_scorers_gradients_agree_with_finite_differences():
