@@ -84,7 +84,10 @@ class Layers(Simulation):
         return found
 
     def plan_day(self, state: State, day: int) -> None:
-        """Each household's load and bill in each slot, now that the day's reports are made."""
+        """Each household's load and bill in each slot, now that the day's reports are made.
+
+        The slot is their first axis, so that a slot's numbers lie together.
+        """
         fleet, meters = state["meters"], self.meters
         rows = fleet["first"] + meters.settings.history + day
         true, reported = meters.homes.kwh[rows].astype(float), fleet["reported"].astype(float)
@@ -92,9 +95,10 @@ class Layers(Simulation):
         true += ((meters.homes.consumed[rows] - meters.homes.total[rows]) / meters.intervals)[
             ..., None
         ]
-        priced = meters.prices[:, None] * self.shares
-        state["load"], state["metered"] = true @ self.shares, reported @ self.shares
-        state["used"], state["billed"] = true @ priced, reported @ priced
+        weights = np.vstack([self.shares.T, meters.prices * self.shares.T])
+        for names, kwh in (("load", "used"), true), (("metered", "billed"), reported):
+            sums = weights @ kwh.reshape(-1, meters.intervals).T
+            state |= zip(names, sums.reshape(2, -1, *kwh.shape[:2]), strict=True)
         hidden = fleet["hidden_kwh"][:, day] / np.maximum(fleet["kwh"][:, day], 1e-9)
         state["hidden"] = hidden.clip(0, 1) * self.settings.couplings.settlement
         state["bought"] = np.zeros(state["load"].shape)
@@ -103,7 +107,7 @@ class Layers(Simulation):
     def close_slot(self, state: State, now: Moment, draws: Draws) -> Arrays:
         """Returns the traders' rewards."""
         settings, seats, wires, market = self.settings, self.seats, self.wires, state["market"]
-        hours, load = 24 / settings.slots, state["load"][..., now.slot]
+        hours, load = 24 / settings.slots, state["load"][now.slot]
         log: Arrays = dict.fromkeys(LOG, np.zeros(len(load)))
         acting, placed = dict(state["ordering"]), state["ordering"]
         present = now.day >= state["suspended_until"]
@@ -149,7 +153,7 @@ class Layers(Simulation):
 
         losses = load.sum(axis=1) * self.meters.settings.losses
         hidden = bought * state["hidden"]
-        state["bought"][..., now.slot] = bought
+        state["bought"][now.slot] = bought
         # The feeder's meter is read net of the EV energy that its homes report.
         state["feeder_extra"] += self.meters.reports.by_feeder(hidden)
         if settings.couplings.wires:
@@ -159,9 +163,7 @@ class Layers(Simulation):
             log["highest_loading"] = wires.loading(flow).max(axis=(1, 2))
             log["violations"] = wires.violated(flow).mean(axis=(1, 2))
         price = self.meters.prices @ self.shares[:, now.slot] / self.shares[:, now.slot].sum()
-        used, billed, metered = (
-            state[name][..., now.slot] for name in ("used", "billed", "metered")
-        )
+        used, billed, metered = (state[name][now.slot] for name in ("used", "billed", "metered"))
         slot = settlement.Slot(used, billed, owed, state["hidden"], earned, gains, losses * price)  # type: ignore[arg-type]
         settlement.settle_slot(state["books"], slot, settings.couplings.settlement)
         log |= {

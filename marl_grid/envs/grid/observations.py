@@ -49,7 +49,7 @@ def market_view(grid: Layers, state: State, now: Moment) -> Arrays:
     seen = grid.market.observe(state["market"])
     if not (now.slot and grid.settings.couplings.readings):
         return seen
-    late, stands = state["sent"] < state["reading_tickets"][..., now.slot - 1], {}
+    late, stands = state["sent"] < state["reading_tickets"][now.slot - 1], {}
     for side in SIGN:
         name = f"{side}.declared"
         stands[side] = np.where(
@@ -62,10 +62,12 @@ def detector_view(grid: Layers, state: State, now: Moment, draws: Draws) -> Arra
     """A reading that hasn't arrived by the verdict is lost, with its slot's EV energy."""
     bought = state["bought"]
     if now.verdict and grid.settings.couplings.readings:
-        late = state["sent"][..., None] < state["reading_tickets"]
-        state["stale"], bought = state["stale"] + late.mean(axis=(1, 2)), bought * ~late
-        grid.meters.reports.lose(state["meters"], now.day, late @ grid.shares.T)
-    traded = bought.sum(axis=2)
+        late = state["sent"] < state["reading_tickets"]
+        state["stale"], bought = state["stale"] + late.mean(axis=(0, 2)), bought * ~late
+        grid.meters.reports.lose(
+            state["meters"], now.day, np.tensordot(late, grid.shares.T, (0, 0))
+        )
+    traded = bought.sum(axis=0)
     error = 1 + grid.settings.register_noise * draws.normal(traded.shape[1])
     evidence = {
         "detector.traded": traded,

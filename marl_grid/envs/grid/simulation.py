@@ -79,7 +79,7 @@ class Grid(Layers):
             "books": {name: np.zeros(homes) for name in (*settlement.HOUSEHOLDS, "hidden_today")}
             | {name: np.zeros(count) for name in settlement.TOTALS},
             "log": np.zeros((count, settings.days, settings.slots, len(LOG))),
-            **{name: np.zeros((*homes, settings.slots)) for name in ("reading_tickets", "bought")},
+            **{name: np.zeros((settings.slots, *homes)) for name in ("reading_tickets", "bought")},
             **{name: np.zeros(homes) for name in ("suspended_until", "sent", "hidden")},
             **{name: np.zeros((count, len(MEANS))) for name in ("division", "spent")},
             **{name: np.zeros(count) for name in ("stale", "suspensions")},
@@ -133,7 +133,7 @@ class Grid(Layers):
             if couplings.orders or couplings.readings:
                 tickets = self.seats.from_radio(self.spectrum.post(state["spectrum"], self.outbox))
                 state["order_ticket"] = tickets[..., 0]
-                state["reading_tickets"][..., now.slot] = tickets[..., 1]
+                state["reading_tickets"][now.slot] = tickets[..., 1]
 
     def _take_decisions(
         self, state: State, now: Moment, actions: Arrays, acting: Arrays, world: Draws
