@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from marl_grid.core.arrays import Array, Arrays
 from marl_grid.core.draws import Draws
 from marl_grid.core.filter import Examples, Filtered
+from marl_grid.core.knowledge import Knowledge
 from marl_grid.core.player import Script
 from marl_grid.core.simulation import Split
 from marl_grid.defenses import FILTERS as COMMON
@@ -63,12 +64,14 @@ class LayerFilter:
         own = simulation.layers[self.layer], _LayerExamples(examples, self.layer)
         return super().fit(*own, seed)  # type: ignore[misc]
 
-    def __call__(self, observations: Arrays, state: Mapping[str, Array], draws: Draws) -> Filtered:
+    def apply(
+        self, observations: Arrays, state: Mapping[str, Array], draws: Draws, knowledge: Knowledge
+    ) -> Filtered:
         step = observations[f"{self.layer}.step"][0]
         if step < 0:
             return Filtered({}, state=state)
         seen = _in_its_time(self.layer, observations)
-        return super().__call__(seen, state if step else {}, draws)  # type: ignore[misc]
+        return super().apply(seen, state if step else {}, draws, knowledge)  # type: ignore[misc]
 
 
 class _LayerExamples:
