@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from marl_grid.core.arrays import Arrays, Bools, Floats
+from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
 from marl_grid.core.draws import Draws
 from marl_grid.core.simulation import Simulation, Split
 from marl_grid.envs.spectrum import attacker, queues
@@ -52,9 +52,9 @@ class Radio(Simulation):
             "interrupted": np.zeros(sgus, bool),
             "channel": np.full(sgus, -1, np.int16),
             "audit": np.zeros(sgus, np.int8),
-            "accounts": np.zeros((*sgus, len(queues.ACCOUNTS))),
+            "accounts": np.zeros((*sgus, len(queues.ACCOUNTS)), np.int32),
             "delays": np.zeros((episodes, s.stages + 1), np.int32),
-            "blocked": np.zeros(sgus[:2]),
+            **{name: np.zeros(sgus[:2]) for name in ("blocked", "cost", "last_cost")},
             # Stages left for a primary user and for an impostor, and how long a channel has
             # looked occupied.
             **{name: np.zeros(channels, np.int64) for name in ("primary", "posed", "held")},
@@ -74,15 +74,17 @@ class Radio(Simulation):
             actions["scheduler"], acting["scheduler"], ties, told, free, held, state["primary"]
         )
         state["audit"] = queues.audit(channel, told, state["count"], ties, s.audit_error)
-        state["channel"], own = channel, state["accounts"][:, 0, -1, queues.COST].copy()
+        state["channel"] = channel
         buffers = (state[name] for name in ("count", "head", "stamps", "interrupted", "accounts"))
         terms = self.weights, s.interruption, s.emergency, int(state["stage"][0])
-        cost = queues.serve(channel, *terms, *buffers, state["delays"]) + s.interference * blocked
+        waiting, last = queues.serve(channel, *terms, *buffers, state["delays"])
         state["blocked"] += blocked
+        state["cost"] += waiting
+        state["last_cost"] += last
+        cost = waiting + s.interference * blocked
         rewards, moves = {"scheduler": -cost}, None
         if s.attacker:
-            own = state["accounts"][:, 0, -1, queues.COST] - own
-            rewards["attacker"] = (cost.sum(axis=1) - own)[:, None]
+            rewards["attacker"] = cost.sum(axis=1, keepdims=True) - last[:, :1]
             moves = (actions["attacker"] * acting["attacker"])[:, 0]
         state["stage"] = state["stage"] + 1
         self._begin_stage(state, moves, draws)
@@ -102,7 +104,7 @@ class Radio(Simulation):
         state["told"] = told
         return tickets
 
-    def delivered(self, state: Arrays) -> Floats:
+    def delivered(self, state: Arrays) -> Ints:
         return state["accounts"][..., queues.SENT] - state["accounts"][..., queues.URGENT_SENT]
 
     def _begin_stage(self, state: Arrays, moves: np.ndarray | None, draws: Draws) -> None:

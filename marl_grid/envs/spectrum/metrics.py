@@ -20,7 +20,7 @@ _LISTED_SGUS = 16  # with more, only the first and the last have figures of thei
 
 def radio_metrics(settings: SpectrumSettings, state: Arrays) -> Metrics:
     stages, count = settings.stages, state["count"]
-    books = dict(zip(ACCOUNTS, np.moveaxis(state["accounts"], 3, 0), strict=True))
+    books = dict(zip(ACCOUNTS, np.moveaxis(state["accounts"].astype(float), 3, 0), strict=True))
     total = {name: book.sum(axis=(1, 2)) for name, book in books.items()}
     delays = state["delays"].copy()
     # Packets that never left count with their age, or starving them would look quick.
@@ -28,7 +28,7 @@ def radio_metrics(settings: SpectrumSettings, state: Arrays) -> Metrics:
     packets, blocked = delays.sum(axis=1, dtype=float), state["blocked"].sum(axis=1)
     p99 = (delays.cumsum(axis=1) < 0.99 * packets[:, None]).sum(axis=1)
     urgent = total["emergency_sent"] + count[..., URGENT].sum(axis=(1, 2))
-    cost = (total["cost"] + settings.interference * blocked) / stages
+    cost = (state["cost"].sum(axis=1) + settings.interference * blocked) / stages
     served = books["sent"] / np.maximum(books["sent"] + books["waited"], 1)
     served = np.where(books["arrived"] > 0, served, 1).reshape(len(cost), -1)
     metrics = {
@@ -62,7 +62,7 @@ def radio_metrics(settings: SpectrumSettings, state: Arrays) -> Metrics:
         metrics[role, "delay"] = Ratio(waited, sent)
         metrics[role, "emergency_delay"] = Ratio(urgent_waited, urgent_sent)
 
-    own = books["cost"][:, 0, -1] / stages * settings.attacker
+    own = state["last_cost"][:, 0] / stages * settings.attacker
     metrics["honest", "utility"] = Ratio.per_episode(own - cost)
     if settings.attacker:
         metrics["attacker", "utility"] = Ratio.per_episode(-own)

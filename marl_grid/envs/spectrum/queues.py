@@ -17,9 +17,8 @@ from marl_grid.core.jit import compiled
 PACKETS, EMERGENCIES, INTERRUPTED, WEIGHT = range(4)
 # The rings. The first leaves first.
 URGENT, REGULAR = range(2)
-# Sums over the episode, per SGU.
+# Sums over the episode, per SGU. The settings' limits keep them within 32 bits.
 ACCOUNTS = (
-    "cost",
     "waited",
     "emergency_waited",
     "sent",
@@ -30,9 +29,7 @@ ACCOUNTS = (
     "dropped",
     "backlog",
 )
-COST, WAITED, URGENT_WAITED, SENT, URGENT_SENT, DELAY, URGENT_DELAY, ARRIVED, DROPPED, BACKLOG = (
-    range(10)
-)
+WAITED, URGENT_WAITED, SENT, URGENT_SENT, DELAY, URGENT_DELAY, ARRIVED, DROPPED, BACKLOG = range(9)
 
 
 @compiled
@@ -54,7 +51,7 @@ def arrive(
     count: Ints,
     head: Ints,
     stamps: Ints,
-    accounts: Floats,
+    accounts: Ints,
 ) -> None:
     """Poisson arrivals, whose cumulative chances are `arrivals_below`. A full buffer drops them."""
     for e in range(uniforms.shape[0]):
@@ -70,7 +67,7 @@ def arrive(
 
 @compiled
 def post(
-    wanted: Bools, stage: int, count: Ints, head: Ints, stamps: Ints, accounts: Floats
+    wanted: Bools, stage: int, count: Ints, head: Ints, stamps: Ints, accounts: Ints
 ) -> Floats:
     """Queue ordinary packets, (neighbourhoods, SGUs, kinds). Each gets a ticket: the number of
     ordinary packets that its SGU has sent once it is out. A dropped one's is infinite."""
@@ -93,7 +90,7 @@ def _enqueue(
     count: Ints,
     head: Ints,
     stamps: Ints,
-    books: Floats,
+    books: Ints,
 ) -> bool:
     """Without a branch, numba needn't count references to the arrays, which is far faster."""
     size, place = stamps.shape[1], head[e, k, m, ring] + count[e, k, m, ring]
@@ -203,14 +200,15 @@ def serve(
     head: Ints,
     stamps: Ints,
     interrupted: Bools,
-    accounts: Floats,
+    accounts: Ints,
     delays: Ints,
-) -> Floats:
-    """Send one packet on each channel, and return each neighbourhood's cost (equations 4 to 6).
+) -> tuple[Floats, Floats]:
+    """Send one packet on each channel, and return each neighbourhood's cost (equations 4 to 6)
+    and its last SGU's part in that.
 
     `delays` counts sent packets by the stages that they waited.
     """
-    cost = np.zeros(channel.shape[:2])
+    cost, last = np.empty((2, *channel.shape[:2]))
     senders = np.empty(channel.shape[2], np.int64)
     for e in range(channel.shape[0]):
         for k in range(channel.shape[1]):
@@ -221,14 +219,13 @@ def serve(
                 waits = (backlog > 0) & (channel[e, k, m] < 0)
                 weight = weights[m] + interruption * interrupted[e, k, m] + emergency * urgent
                 total += weight * waits
-                accounts[e, k, m, COST] += weight * waits
                 accounts[e, k, m, WAITED] += waits
                 accounts[e, k, m, URGENT_WAITED] += urgent & waits
                 accounts[e, k, m, BACKLOG] += backlog
                 interrupted[e, k, m] = waits  # equation 15
                 senders[sending] = m
                 sending += (backlog > 0) ^ waits
-            cost[e, k] = total
+            cost[e, k], last[e, k] = total, weight * waits
             for sender in range(sending):
                 m = senders[sender]
                 urgent = count[e, k, m, URGENT] > 0
@@ -243,7 +240,7 @@ def serve(
                 accounts[e, k, m, URGENT_SENT] += urgent
                 accounts[e, k, m, DELAY] += delay
                 accounts[e, k, m, URGENT_DELAY] += delay * urgent
-    return cost
+    return cost, last
 
 
 @compiled

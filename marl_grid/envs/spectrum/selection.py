@@ -101,7 +101,7 @@ def _log_prob(outputs: Floats, order: Ints) -> tuple[Floats, Floats]:
 
 @njit
 def _odds(outputs: Floats, order: Ints, row: int, draw: int, odds: Floats) -> tuple[float, float]:
-    """Fill in those of the SGUs that are left, against the best. Returns its score and their sum."""
+    """Fill in each remaining SGU's odds against the best. Returns that score and their sum."""
     peak, total = outputs[row, order[row, draw]], 0.0
     for left in range(draw, len(odds)):
         peak = max(peak, outputs[row, order[row, left]])
