@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 
 from marl_grid.core.arrays import Array, Floats, Ints
@@ -25,22 +26,19 @@ class Selection(Head):
 
     def best(self, outputs: Tensor) -> Array:
         """Priorities. They are rounded, so that SGUs in the same state tie and draw lots."""
-        scores = outputs[:, :-1].numpy(force=True).astype(float).round(3)
-        return np.maximum(scores / 1000, -1).clip(max=1)
+        return _priorities(outputs.numpy(force=True))
 
     def noise(self, draws: Draws, agents: int) -> Floats:
         return draws.uniform(agents, self.axes)
 
     def sample(self, outputs: Tensor, noise: Floats) -> tuple[Array, Floats]:
-        return _draw(outputs.numpy(), noise)
+        order = _draw(outputs.numpy(), noise)
+        return order, _log_prob(outputs.numpy(), order)[0]
 
     def log_prob(self, outputs: Tensor, choices: Tensor) -> Tensor:
-        scores, free = outputs[:, :-1].gather(1, choices), outputs[:, -1:].detach()
-        draws = int(free.max()) if len(free) else 0
-        later = torch.ones(draws, self.axes, device=scores.device).triu()
-        remaining = (scores[:, None] + (1 - later) * 2 * EMPTY).logsumexp(dim=2)
-        won = torch.arange(draws, device=scores.device) < free
-        return ((scores[:, :draws] - remaining) * won).sum(dim=1)
+        found = _log_prob(outputs.numpy(force=True), choices.numpy(force=True))
+        value, slopes = (torch.as_tensor(part, device=outputs.device) for part in found)
+        return value + ((outputs - outputs.detach()) * slopes).sum(dim=1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
         """Of the first draw."""
@@ -58,26 +56,57 @@ class Selection(Head):
     def decode(self, choices: Array) -> Array:
         if choices.dtype.kind == "f":
             return choices
-        priority = np.empty(choices.shape, np.float32)
-        np.put_along_axis(priority, choices, np.linspace(1, -1, self.axes)[None], axis=1)
-        return priority
+        return (1 - 2 / (self.axes - 1) * choices.argsort(axis=1)).astype(np.float32)
 
 
 @compiled
-def _draw(outputs: Floats, noise: Floats) -> tuple[Ints, Floats]:
+def _priorities(outputs: Floats) -> Floats:
+    found = np.empty((len(outputs), outputs.shape[1] - 1))
+    for row, m in np.ndindex(found.shape):
+        found[row, m] = min(max(np.rint(1000.0 * outputs[row, m]) / 1e6, -1), 1)
+    return found
+
+
+@compiled
+def _draw(outputs: Floats, noise: Floats) -> Ints:
     rows, sgus = noise.shape
-    order, log_prob = np.empty((rows, sgus), np.int64), np.zeros(rows, np.float32)
+    order, odds = np.empty((rows, sgus), np.int64), np.empty(sgus)
+    for row in range(rows):
+        for m in range(sgus):
+            order[row, m] = m
+        for draw in range(int(outputs[row, sgus])):
+            total = _odds(outputs, order, row, draw, odds)[1]
+            place, below = draw, 0.0
+            for left in range(draw, sgus - 1):
+                below += odds[left]
+                place += below < noise[row, draw] * total
+            order[row, draw], order[row, place] = order[row, place], order[row, draw]
+    return order
+
+
+@compiled
+def _log_prob(outputs: Floats, order: Ints) -> tuple[Floats, Floats]:
+    """And its slope for each output."""
+    rows, sgus = order.shape
+    found, slopes = np.zeros(rows, outputs.dtype), np.zeros(outputs.shape, outputs.dtype)
     odds = np.empty(sgus)
     for row in range(rows):
-        order[row] = np.arange(sgus)
-        for draw in range(int(outputs[row, sgus])):
-            left, peak, total = order[row, draw:], -np.inf, 0.0
-            for m in left:
-                peak = max(peak, outputs[row, m])
-            for place, m in enumerate(left):
-                total += np.exp(outputs[row, m] - peak) if outputs[row, m] > EMPTY else 0.0
-                odds[place] = total
-            place = min(np.searchsorted(odds[: len(left)], noise[row, draw] * total), len(left) - 1)
-            log_prob[row] += outputs[row, left[place]] - peak - np.log(total)
-            left[0], left[place] = left[place], left[0]
-    return order, log_prob
+        for draw in range(min(int(outputs[row, sgus]), sgus)):
+            peak, total = _odds(outputs, order, row, draw, odds)
+            found[row] += outputs[row, order[row, draw]] - peak - np.log(total)
+            for left in range(draw, sgus):
+                slopes[row, order[row, left]] += (left == draw) - odds[left] / total
+    return found, slopes
+
+
+@njit
+def _odds(outputs: Floats, order: Ints, row: int, draw: int, odds: Floats) -> tuple[float, float]:
+    """Fill in each remaining SGU's odds against the best. Returns that score and their sum."""
+    peak, total = outputs[row, order[row, draw]], 0.0
+    for left in range(draw, len(odds)):
+        peak = max(peak, outputs[row, order[row, left]])
+    for left in range(draw, len(odds)):
+        behind = outputs[row, order[row, left]] - peak
+        odds[left] = np.exp(behind) if behind > -100 else 0.0
+        total += odds[left]
+    return peak, total

@@ -7,18 +7,44 @@ import torch
 from toys import figure, write_config
 
 import marl_grid
+from marl_grid.envs.spectrum.queues import WEIGHT
+from marl_grid.envs.spectrum.scorer import Scorer
 from marl_grid.envs.spectrum.selection import EMPTY, Selection
+from marl_grid.envs.spectrum.settings import SpectrumSettings
+from marl_grid.envs.spectrum.simulation import Spectrum
 
 
 def test_sampled_selections_follow_their_probabilities():
     head, outputs = Selection(4), torch.tensor([[0.5, -1.0, EMPTY, 1.0, 2.0]])
     noise = np.random.default_rng(0).random((20_000, 4))
     choices, log_prob = head.sample(outputs.expand(len(noise), -1).contiguous(), noise)
+    odds = outputs[0, :4].exp().numpy()
     for pair in permutations([0, 1, 3], 2):
+        chance = odds[pair[0]] / odds.sum() * odds[pair[1]] / (odds.sum() - odds[pair[0]])
         rows = np.flatnonzero((choices[:, :2] == pair).all(axis=1))
         exact = head.log_prob(outputs, torch.from_numpy(choices[rows[:1]])).item()
+        assert np.exp(exact) == pytest.approx(chance, abs=1e-5)
         assert log_prob[rows] == pytest.approx(exact, abs=1e-5)
         assert len(rows) / len(noise) == pytest.approx(np.exp(exact), abs=0.01)
+
+
+def test_a_selections_gradients_agree_with_finite_differences():
+    scores = torch.tensor([[0.5, -1.0, EMPTY, 1.0], [0.2, 0.1, 3.0, -2.0]], dtype=torch.float64)
+    free, choices = torch.tensor([[2], [3]]), torch.tensor([[1, 3, 2, 0], [3, 0, 2, 1]])
+    assert torch.autograd.gradcheck(
+        lambda own: Selection(4).log_prob(torch.cat([own, free], dim=1), choices),
+        scores.requires_grad_(),
+    )
+
+
+def test_the_scorers_gradients_agree_with_finite_differences():
+    layout = Spectrum(SpectrumSettings(sgus=3)).layout("scheduler")
+    network = Scorer(activation="tanh").seeded(layout, 4, seed=0).double()
+    # Some SGUs are empty, and emergencies lie on both sides of 0 and of 1.
+    rows = np.random.default_rng(0).uniform(-0.5, 2.5, (20, layout.width))
+    rows[:, WEIGHT:12:4] += 1
+    inputs = torch.tensor(rows, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda rows: network(rows)[:, :-1], inputs)
 
 
 @pytest.fixture(scope="module")
