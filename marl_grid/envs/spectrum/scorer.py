@@ -76,14 +76,14 @@ def _describe(rows: Floats, sgus: int) -> tuple[Floats, Ints, Floats, Floats]:
 
 @compiled
 def _describe_backward(rows: Floats, sgus: int, places: Ints, slopes: Floats) -> Floats:
-    """Like torch's `clamp`, a limit has no slope where it is just met."""
+    """A limit that is just met keeps its slope, or no gradient would lead to a false emergency."""
     found = np.zeros(rows.shape, rows.dtype)
     for i in range(len(places)):
         row, at = places[i] // (sgus + 1), 4 * (places[i] % (sgus + 1))
         packets, urgent = rows[row, at + PACKETS], rows[row, at + EMERGENCIES]
         found[row, at + PACKETS] = (slopes[i, 0] - 2 * slopes[i, 1] / packets) / packets
-        if urgent > 0:
-            capped = 2 * slopes[i, 2] * (urgent < 1)
+        if urgent >= 0:
+            capped = 2 * slopes[i, 2] * (urgent <= 1)
             found[row, at + EMERGENCIES] = capped + slopes[i, 3] / (urgent + 1)
         found[row, at + INTERRUPTED] = 2 * slopes[i, 4]
         if rows[row, at + WEIGHT] > _LIGHTEST:

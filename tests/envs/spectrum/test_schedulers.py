@@ -7,7 +7,7 @@ import torch
 from toys import figure, write_config
 
 import marl_grid
-from marl_grid.envs.spectrum.queues import WEIGHT
+from marl_grid.envs.spectrum.queues import EMERGENCIES, WEIGHT
 from marl_grid.envs.spectrum.scorer import Scorer
 from marl_grid.envs.spectrum.selection import EMPTY, Selection
 from marl_grid.envs.spectrum.settings import SpectrumSettings
@@ -45,6 +45,15 @@ def test_the_scorers_gradients_agree_with_finite_differences():
     rows[:, WEIGHT:12:4] += 1
     inputs = torch.tensor(rows, requires_grad=True)
     assert torch.autograd.gradcheck(lambda rows: network(rows)[:, :-1], inputs)
+
+
+def test_gradients_lead_from_no_emergency_to_a_false_one():
+    layout = Spectrum(SpectrumSettings(sgus=3)).layout("scheduler")
+    network = Scorer(activation="tanh").seeded(layout, 4, seed=0)
+    rows = torch.ones(1, layout.width)
+    rows[0, EMERGENCIES] = 0
+    network(rows.requires_grad_())[0, 0].backward()
+    assert rows.grad[0, EMERGENCIES] != 0
 
 
 @pytest.fixture(scope="module")
