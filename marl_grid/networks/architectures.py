@@ -16,6 +16,7 @@ from marl_grid.core.errors import InputError, short_of_memory
 from marl_grid.core.features import Layout
 from marl_grid.core.settings import Component, build
 from marl_grid.networks import NETWORKS
+from marl_grid.networks.dense import FEWEST, ROUND, dense, suits
 from marl_grid.networks.heads import Head
 
 # Rows per forward pass, so that a small network's activations stay in the processor's cache.
@@ -94,7 +95,7 @@ class MLP(Architecture):
             if self.dropout:
                 layers.append(Dropout(self.dropout))
             layers.append(nn.Linear(before, after))
-        return Layers(*layers)
+        return (Layers if self.dropout or self.activation != "relu" else Rectified)(*layers)
 
 
 class Layers(nn.Sequential):
@@ -104,6 +105,16 @@ class Layers(nn.Sequential):
         for layer in self:
             rows = layer.forward(rows)
         return rows
+
+
+class Rectified(Layers):
+    """Dense layers with only ReLUs between them."""
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        if not suits(rows, self.training):
+            return super().forward(rows)
+        first, *others = list[Any](self)[::2]
+        return dense(rows, [(first.weight.T, first.bias), *((n.weight, n.bias) for n in others)])
 
 
 class Masked(nn.Module):
@@ -142,10 +153,20 @@ class InputLayer(nn.Module):
 
 
 @torch.no_grad()
+def blocks_of(network: nn.Module, rows: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor]]:
+    """The network's outputs for one slice of rows after another."""
+    size = BLOCK if rows.shape[1] < 100 else BLOCK // 2
+    for start in range(0, max(len(rows), 1), size):
+        block = rows[start : start + size]
+        if (count := len(block)) > FEWEST and count % ROUND:
+            block = torch.cat([block, block[: -count % ROUND]])
+        yield slice(start, start + count), network(block)[:count]
+
+
 def outputs_of(network: nn.Module, rows: Floats) -> Floats:
     device = next(network.parameters(), torch.empty(0)).device
-    blocks = torch.as_tensor(rows, device=device).split(BLOCK)
-    return torch.cat([network(block) for block in blocks]).numpy(force=True)
+    parts = [part for _, part in blocks_of(network, torch.as_tensor(rows, device=device))]
+    return (torch.cat(parts) if len(parts) > 1 else parts[0]).numpy(force=True)
 
 
 def margins(network: nn.Module, rows: Floats) -> Floats:

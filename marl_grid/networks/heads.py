@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -57,12 +56,7 @@ class Categorical(Head):
         self._firsts = torch.tensor(self._edges[:-1])
 
     def best(self, outputs: Tensor) -> Array:
-        # numpy's argmax is several times faster than torch's on short rows.
-        scores = outputs.numpy(force=True)
-        choices = np.empty((len(scores), self.axes), np.int64)
-        for axis, (first, end) in enumerate(pairwise(self._edges)):
-            choices[:, axis] = scores[:, first:end].argmax(axis=1)
-        return choices
+        return _best(outputs.T.contiguous().numpy(force=True), self._edges)
 
     def noise(self, draws: Draws, agents: int) -> Floats:
         return draws.uniform(agents, self.axes)
@@ -71,7 +65,7 @@ class Categorical(Head):
         # Softmax without its sums, which the search below needs anyway.
         peak = outputs.amax(dim=1, keepdim=True)
         odds = (outputs - peak).clamp_(min=-80).exp_()
-        return _draw(odds.numpy(), self._edges, noise)
+        return _draw(odds.T.contiguous().numpy(), self._edges, noise)
 
     def score(self, outputs: Tensor, choices: Tensor) -> Tensor:
         """The sum over axes of the chosen options' outputs."""
@@ -102,9 +96,10 @@ class Categorical(Head):
         return total
 
     def _log_softmax(self, outputs: Tensor) -> Tensor:
+        # Down the columns, since torch is slow along short rows.
         if self.axes == 1:
-            return outputs.log_softmax(dim=1)
-        return torch.cat([part.log_softmax(dim=1) for part in outputs.split(self.sizes, 1)], dim=1)
+            return outputs.T.log_softmax(dim=0).T
+        return torch.cat([part.log_softmax(dim=0) for part in outputs.T.split(self.sizes)]).T
 
 
 class Gaussian(Head):
@@ -144,22 +139,36 @@ class Gaussian(Head):
 
 
 @compiled
+def _best(columns: Floats, edges: Ints) -> Ints:
+    """Option by option for all rows at once, which is much faster than argmax on short rows."""
+    choices = np.zeros((len(edges) - 1, columns.shape[1]), np.int32)
+    for axis in range(len(choices)):
+        top, chosen = columns[edges[axis]].copy(), choices[axis]
+        for option in range(1, edges[axis + 1] - edges[axis]):
+            scores = columns[edges[axis] + option]
+            for row in range(len(top)):
+                chosen[row] = max(chosen[row], np.int32(option * (scores[row] > top[row])))
+                top[row] = max(top[row], scores[row])
+    return choices.T.copy().astype(np.int64)
+
+
+@compiled
 def _draw(odds: Floats, edges: Ints, noise: Floats) -> tuple[Ints, Floats]:
     choices = np.empty(noise.shape, np.int64)
-    log_prob = np.empty(len(odds), np.float32)
-    running = np.empty(odds.shape[1], np.float32)
-    for row in range(len(odds)):
+    log_prob = np.empty(len(noise), np.float32)
+    running = np.empty(len(odds), np.float32)
+    for row in range(len(noise)):
         probability = 1.0
         for axis in range(len(edges) - 1):
             first, last = edges[axis], edges[axis + 1] - 1
             total = np.float32(0)
             for option in range(first, last + 1):
-                total += odds[row, option]
+                total += odds[option, row]
                 running[option] = total
             mark, choice = np.float32(noise[row, axis] * total), 0
             for option in range(first, last):
                 choice += running[option] < mark
             choices[row, axis] = choice
-            probability *= odds[row, first + choice] / total
+            probability *= odds[first + choice, row] / total
         log_prob[row] = np.log(probability)
     return choices, log_prob

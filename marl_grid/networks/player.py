@@ -1,6 +1,7 @@
 """A player that acts with a network."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,8 +13,9 @@ from marl_grid.core.draws import Draws
 from marl_grid.core.features import Layout
 from marl_grid.core.player import Decision, Player, confidence
 from marl_grid.core.simulation import MASK, ActionSpace, Simulation, option_counts
-from marl_grid.networks.architectures import BLOCK, Architecture, Masked, margins, outputs_of
+from marl_grid.networks.architectures import Architecture, Masked, blocks_of, margins, outputs_of
 from marl_grid.networks.heads import Categorical, Gaussian, Head
+from marl_grid.networks.repeats import once_each
 
 COPIES = ".copies"  # after an observation's name: noisy copies of it, on a second axis
 
@@ -93,7 +95,8 @@ class NetworkPlayer(Player):
             record = {"features": features, **self.choose(features, acting, draws)}
             chosen = self.decode(record["choices"])
         else:
-            chosen = confidence(margins(self.network, features) - self.threshold)
+            scores = once_each(partial(margins, self.network), features)
+            chosen = confidence(scores - self.threshold)
         if len(features) < acting.size:
             actions = np.zeros((acting.size, *chosen.shape[1:]), chosen.dtype)
             actions[np.flatnonzero(acting)] = chosen
@@ -123,13 +126,8 @@ class NetworkPlayer(Player):
     def best(self, features: Floats) -> Array:
         return np.concatenate([self.head.best(outputs) for _, outputs in self.blocks(features)])
 
-    @torch.no_grad()
     def blocks(self, features: Floats) -> Iterator[tuple[slice, Tensor]]:
-        """The network's outputs for one slice of rows after another."""
-        inputs = torch.from_numpy(features)
-        for start in range(0, max(len(features), 1), BLOCK):
-            block = slice(start, start + BLOCK)
-            yield block, self.network(inputs[block])
+        return blocks_of(self.network, torch.from_numpy(features))
 
     def decode(self, choices: Array) -> Array:
         """The role's actions that these choices stand for."""

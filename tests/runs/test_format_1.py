@@ -41,17 +41,25 @@ def assert_same_verdict(now, file):
     assert both.value_y.tolist() == pytest.approx(both.value_x.tolist(), rel=1e-3, abs=1e-3)
 
 
+def content(lineup):
+    """Thresholds are computed again when a stage ends, so they may differ by rounding."""
+    graded = [p for p in lineup.players.values() if getattr(p, "threshold", None) is not None]
+    for player in graded:
+        player.threshold = round(player.threshold, 4)
+    return fingerprint(lineup)
+
+
 @pytest.mark.parametrize("name", STAGES)
 def test_a_smoke_run_loads_evaluates_and_resumes(stored, name):
     run, (stage, role) = stored / name, STAGES[name]
     old = shutil.copy(run / "results.csv", stored)
-    before = {name: fingerprint(load_lineup(path)) for name, path in saved_stages(run).items()}
+    before = {name: content(load_lineup(path)) for name, path in saved_stages(run).items()}
     assert role in marl_grid.load_policy(run, role, stage=stage).lineup.learned
     assert_same_verdict(marl_grid.evaluate(run, quiet=True).table, old)
 
     shutil.rmtree(run / "policies/0" / stage)  # as if it had been stopped at its last checkpoint
     assert_same_verdict(marl_grid.resume(run, quiet=True).table, old)
-    assert {name: fingerprint(load_stage(run, name)) for name in before} == before
+    assert {name: content(load_stage(run, name)) for name in before} == before
     assert not any(run.glob("superseded/*/policies"))
     assert Path(old).read_bytes() in [file.read_bytes() for file in run.rglob("results.csv")]
 

@@ -18,6 +18,7 @@ from marl_grid.envs.meters.screen import Screen
 from marl_grid.envs.meters.simulation import Meters
 from marl_grid.networks.architectures import load_weights, make_architecture, margins, weights_of
 from marl_grid.networks.player import NetworkPlayer
+from marl_grid.networks.repeats import once_each
 from marl_grid.networks.supervised import fit_classifier
 
 
@@ -39,7 +40,7 @@ class Model(Screen):
         self._layout = Layout.from_arrays(group("layout", weights))
 
     def score(self, observations: Arrays, acting: Bools) -> Floats:
-        return self.predict(self._layout.rows(observations, acting))
+        return once_each(self.predict, self._layout.rows(observations, acting))
 
 
 class Supervised(Model):
