@@ -2,7 +2,6 @@
 loading one never unpickles."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -96,8 +95,10 @@ class Boosting(Control):
         return forest_arrays(model)
 
     def predict(self, rows: Floats) -> Floats:
-        parts = (self.weights[name] for name in ("roots", "children", "feature", "value"))
-        return _sum_leaves(self.inputs(rows), *parts) + self.weights["bias"]
+        forest = [self.weights[name] for name in ("roots", "children", "feature", "value")]
+        blocks = np.split(rows, range(BLOCK, len(rows), BLOCK))
+        columns = (np.ascontiguousarray(self.inputs(block).T) for block in blocks)
+        return np.concatenate([_sum_leaves(c, *forest) for c in columns]) + self.weights["bias"]
 
 
 def forest_arrays(model: Any) -> Arrays:
@@ -116,15 +117,34 @@ def forest_arrays(model: Any) -> Arrays:
     }
 
 
-# The indices come from a file, so they are checked.
-@partial(compiled, boundscheck=True)
-def _sum_leaves(rows: Floats, roots: Ints, children: Ints, feature: Ints, value: Floats) -> Floats:
-    sums = np.zeros(len(rows))
-    for start in range(0, len(rows), 256):  # a block of rows stays in the cache for all trees
-        for root in roots:
-            for row in range(start, min(start + 256, len(rows))):
-                node = root
-                while feature[node] >= 0:
-                    node = children[node, np.int64(rows[row, feature[node]] > value[node])]
-                sums[row] += value[node]
+@compiled
+def _sum_leaves(
+    columns: Floats, roots: Ints, children: Ints, feature: Ints, value: Floats
+) -> Floats:
+    """Each branch in turn moves on the rows that have reached it. That is more work than to walk
+    each row down its tree, but the processor does it for many rows at once."""
+    nodes = len(value)  # the indices come from a file, so they are checked
+    if (
+        children.shape != (nodes, 2)
+        or len(feature) != nodes
+        or feature.max() >= len(columns)
+        or min(roots.min(), children.min()) < 0
+        or max(roots.max(), children.max()) >= nodes
+    ):
+        raise IndexError("index is out of bounds")
+    sums, reached = np.zeros(columns.shape[1]), np.empty(columns.shape[1], np.int32)
+    for tree, root in enumerate(roots):
+        reached[:] = root
+        for node in range(root, roots[tree + 1] if tree + 1 < len(roots) else nodes):
+            if feature[node] < 0:
+                continue
+            column, here, limit = columns[feature[node]], np.int32(node), np.float32(value[node])
+            if limit > value[node]:
+                limit = np.nextafter(limit, np.float32(-np.inf))
+            left, right = children[node, 0], children[node, 1]
+            for row in range(len(reached)):
+                onward = right if column[row] > limit else left
+                reached[row] = onward if reached[row] == here else reached[row]
+        for row in range(len(reached)):
+            sums[row] += value[np.uint32(reached[row])]
     return sums
