@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, logsumexp
+from scipy.special import log_ndtr
 
-from marl_grid.core.arrays import Arrays, Bools, Floats
+from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
 from marl_grid.core.filter import Examples
+from marl_grid.core.jit import compiled
 from marl_grid.envs.meters.screen import Screen
 from marl_grid.envs.meters.simulation import Meters
 
@@ -14,31 +15,49 @@ _SPANS = np.array([0, 0.1, 0.25, 0.5, 0.75])  # how far back a fall may have beg
 
 
 class Shortfall(NamedTuple):
-    """How far recent days fall below the earlier ones, for each span, (meters, spans)."""
+    """How far recent days fall below the earlier ones, for each span, (spans, meters)."""
 
     kwh: Floats  # a day
     error: Floats
     usual: Floats
 
 
-def recent_days(days: int) -> Floats:
-    """Weights that average each span of the last `days` days, (days, spans)."""
-    inside = np.arange(days - 1, -1, -1)[:, None] <= _SPANS * (days - 1)
-    return inside / inside.sum(axis=0)
+def recent_days(days: int) -> Bools:
+    """Which of the last `days` days are in each span, (days, spans)."""
+    return np.arange(days - 1, -1, -1)[:, None] <= _SPANS * (days - 1)
 
 
 def shortfall(observations: Arrays, acting: Bools) -> Shortfall:
-    day = observations["detector.day"][acting]
-    past = observations["detector.history"][..., 0][acting] * day.shape[1]
-    totals = np.concatenate([past, day.sum(axis=1, keepdims=True)], axis=1, dtype=float)
-    recent = recent_days(totals.shape[1])
-    counts = (recent > 0).sum(axis=0)
-    earlier = (recent == 0) / (totals.shape[1] - counts)
-    usual = totals @ earlier
+    day, past = observations["detector.day"], observations["detector.history"]
+    counts = recent_days(past.shape[2] + 1).sum(axis=0)
+    today = np.einsum("emi->em", day)[acting]
+    found = np.empty((3, len(counts), len(today)))
+    _measure(today, past, day.shape[2], *np.nonzero(acting), counts, found)
+    fall, variance, usual = found
     # The floor keeps a very steady home from being flagged for a trifle.
-    spread = np.maximum(totals**2 @ earlier - usual**2, 0) + (0.1 * usual) ** 2 + 0.01
+    spread = np.maximum(variance, 0) + (0.1 * usual) ** 2 + 0.01
     # Days resemble their neighbours, so a mean's error falls more slowly than with their number.
-    return Shortfall(usual - totals @ recent, np.sqrt(spread / np.sqrt(counts)), usual)
+    return Shortfall(fall, np.sqrt(spread * counts[:, None] ** -0.5), usual)
+
+
+@compiled
+def _measure(
+    today: Floats, past: Floats, intervals: int, e: Ints, seat: Ints, counts: Ints, out: Floats
+) -> None:
+    """For each span: its fall, and the variance and mean of the days before it."""
+    days = past.shape[2] + 1
+    sums, squares = np.zeros(days), np.zeros(days)  # of the days before each
+    for meter in range(len(today)):
+        total = square = 0.0
+        for n in range(days - 1):
+            kwh = np.float64(past[e[meter], seat[meter], n, 0]) * intervals
+            total, square = total + kwh, square + kwh * kwh
+            sums[n + 1], squares[n + 1] = total, square
+        for span in range(len(counts)):
+            earlier = days - counts[span]
+            out[2, span, meter] = usual = sums[earlier] / earlier
+            out[1, span, meter] = squares[earlier] / earlier - usual * usual
+            out[0, span, meter] = usual - (total - sums[earlier] + today[meter]) / counts[span]
 
 
 class OwnHistory(Screen):
@@ -49,7 +68,7 @@ class OwnHistory(Screen):
 
     def score(self, observations: Arrays, acting: Bools) -> Floats:
         kwh, error, _ = shortfall(observations, acting)
-        return (kwh / error).max(axis=1) - 3
+        return (kwh / error).max(axis=0) - 3
 
 
 class FeederBalance(Screen):
@@ -73,17 +92,17 @@ class FeederBalance(Screen):
             acting
         ]
         gap, noise = (
-            part.reshape(-1, len(_SPANS))[feeder] for part in self._gaps(supplied, reported)
+            part.reshape(-1, len(_SPANS)).T.take(feeder, axis=1)
+            for part in self._gaps(supplied, reported)
         )
         fall, error, usual = shortfall(observations, acting)
 
         # Both measure the same theft, which is taken to be anything up to the home's usual use.
-        precision = error**-2 + noise**-2
-        theft, width = (fall / error**2 + gap / noise**2) / precision, precision**-0.5
-        evidence = (
-            (theft / width) ** 2 / 2 + log_ndtr(theft / width) + np.log(width / (usual + width))
-        )
-        evidence = logsumexp(evidence, axis=1)
+        width = 1 / np.sqrt(1 / error**2 + 1 / noise**2)
+        theft = (fall / error**2 + gap / noise**2) * width  # in widths
+        evidence = theft**2 / 2 + log_ndtr(theft) + np.log(width / (usual + width))
+        top = evidence.max(axis=0)
+        evidence = top + np.log(np.exp(evidence - top).sum(axis=0))
 
         peak = np.zeros(len(acting) * feeders)
         np.maximum.at(peak, feeder, evidence)
@@ -92,13 +111,13 @@ class FeederBalance(Screen):
         # A feeder is as likely to have a thief as to have none.
         nobody = np.log(homes * len(_SPANS)) - peak[feeder]
         log_odds = evidence - peak[feeder] - np.logaddexp(np.log(rest + 1e-300), nobody)
-        return np.where(np.isfinite(noise).any(axis=1), np.clip(log_odds, -30, 30), -30)
+        return np.where(np.isfinite(noise).any(axis=0), np.clip(log_odds, -30, 30), -30)
 
     def _gaps(self, supplied: Floats, reported: Floats) -> tuple[Floats, Floats]:
         """The kWh a day that each feeder misses in each span, and the noise of that."""
         known = np.isfinite(supplied - reported)
         supplied, reported = np.where(known, supplied, 0), np.where(known, reported, 0)
-        inside = 1.0 * (recent_days(known.shape[2]) > 0)
+        inside = 1.0 * recent_days(known.shape[2])
         days = known @ inside
         gap = (supplied / self.weights["ratio"] - reported) @ inside
         noise = np.sqrt(((self.weights["noise"] * supplied) ** 2 + 1e-4) @ inside)

@@ -37,7 +37,7 @@ def quantile_ranks(intervals: int) -> list[int]:
 
 def statistics(kwh: Floats) -> Floats:
     """What history keeps of a day: its mean reading, and its low, middle and high ones."""
-    picked = np.sort(kwh, axis=-1)[..., quantile_ranks(kwh.shape[-1])]
+    picked = np.sort(kwh, axis=-1).take(quantile_ranks(kwh.shape[-1]), axis=-1)
     return np.concatenate([kwh.mean(axis=-1, keepdims=True), picked], axis=-1)
 
 

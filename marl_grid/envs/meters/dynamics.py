@@ -58,7 +58,7 @@ class Fleet(Simulation):
             # One for the episode: a factor that changed daily would give a thief away.
             "beta": theft.betas(draws.stream("beta"), settings.meters),
             # Days that are yet to be reported hold the truth here, and are never shown.
-            "history": homes.statistics[rows],
+            "history": homes.statistics.take(rows, axis=0),
             "supplied": consumed * np.maximum(1 + settings.losses + noise, 0),
             "reported": np.zeros((*first.shape, self.intervals), np.float32),
             "missing": np.zeros(first.shape, np.float32),

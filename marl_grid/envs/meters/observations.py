@@ -55,7 +55,8 @@ def observe(meters: Fleet, state: Arrays) -> Arrays:
         "meter.kwh": state["use"],
     }
     if history:
-        seen["detector.history"] = state["history"][:, :, shown : shown + history]
+        past = state["history"][:, :, shown : shown + history]
+        seen["detector.history"] = past.copy() if judging else past  # faster to read in one piece
     for role, spec in meters.roles.items():
         acts = bool(judging) == (role == "detector") and not over
         seen[f"{role}.acts"] = np.full((episodes, spec.count), acts)
@@ -73,10 +74,10 @@ def morning(meters: Fleet, state: Arrays, day: int) -> Arrays:
         return np.log(kwh / homes.usual + _FLOOR)
 
     rows = state["first"][:, seats] + history + day
-    kwh, today = homes.kwh[rows], homes.statistics[rows]
+    kwh, today = homes.kwh.take(rows, axis=0), homes.statistics.take(rows, axis=0)
     record = np.zeros((*rows.shape, 4))
     if history:
-        true = homes.statistics[rows[..., None] - np.arange(1, history + 1), 0]
+        true = homes.statistics.take(rows[..., None] - np.arange(1, history + 1), axis=0)[..., 0]
         reported = state["history"][..., 0][:, seats, day : day + history]
         parts = true, reported, reported[..., -7:], reported[..., -1:]
         record = np.stack([level(part.mean(axis=2)) for part in parts], axis=2)

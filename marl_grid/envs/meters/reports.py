@@ -1,6 +1,7 @@
 """How a day's reports come about, and go into the state."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,16 +26,17 @@ class Reports:
     def intervals(self) -> int:
         return len(self.prices)
 
+    @cached_property
+    def _bills(self) -> Floats:
+        return np.einsum("di,i", self.homes.kwh, self.prices)
+
     def collect(
         self, state: Arrays, day: int, actions: Arrays, acting: Arrays, draws: Draws
     ) -> None:
         homes, history = self.homes, self.settings.history
         rows = state["first"] + history + day
-        state["reported"], state["missing"] = homes.kwh[rows], homes.missing[rows]
-        state["kwh"][:, day], state["bill"][:, day] = (
-            homes.total[rows],
-            state["reported"] @ self.prices,
-        )
+        state["reported"], state["missing"] = homes.kwh.take(rows, axis=0), homes.missing[rows]
+        state["kwh"][:, day], state["bill"][:, day] = homes.total[rows], self._bills[rows]
         state["tampered"][:, day] = state["labelled"]
         if len(self.thieves):
             beta = state["beta"][:, self.thieves, None]
@@ -65,7 +67,7 @@ class Reports:
         homes = self.homes
         library = list(homes.libraries.values())[state["pool"][0]]
         archive = theft.Archive(homes.kwh, homes.statistics[:, 0], library)
-        kwh, count = homes.kwh[rows.ravel()], rows.size
+        kwh, count = homes.kwh.take(rows.ravel(), axis=0), rows.size
         forged = theft.forge(
             moves.ravel(),
             kwh,
@@ -95,7 +97,7 @@ class Reports:
     def file(self, state: Arrays, day: int, seats: Ints, report: Floats) -> None:
         """Put these meters' reports in place of their true readings."""
         today = self.settings.history + day
-        hidden = self.homes.kwh[state["first"][:, seats] + today] - report
+        hidden = self.homes.kwh.take(state["first"][:, seats] + today, axis=0) - report
         state["reported"][:, seats] = report
         state["history"][:, seats, today] = statistics(report)
         state["tampered"][:, day, seats] = hidden.any(axis=2) | state["labelled"][:, seats]

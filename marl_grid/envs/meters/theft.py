@@ -105,7 +105,7 @@ def forge(
     forged = kwh.copy()
     for place, rule in enumerate(SHAPES.values()):
         if len(rows := np.flatnonzero((shape == place) & (moves > 0))):
-            forged[rows] = rule(Day._make(part[rows] for part in day), archive)
+            forged[rows] = rule(Day._make(part.take(rows, axis=0) for part in day), archive)
     return forged
 
 
