@@ -33,6 +33,10 @@ class Head(ABC):
     @abstractmethod
     def entropy(self, outputs: Tensor) -> Tensor: ...
 
+    def assess(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability and the entropy, which may share their work."""
+        return self.log_prob(outputs, choices), self.entropy(outputs)
+
     def departure(self, outputs: Tensor, clean: Tensor) -> Tensor:
         """How unlikely the choice that was best under the `clean` outputs has become."""
         return -self.log_prob(outputs, torch.as_tensor(self.best(clean), device=outputs.device))
@@ -53,7 +57,7 @@ class Categorical(Head):
         self.sizes = [int(size) for size in sizes]
         self.axes, self.outputs = len(self.sizes), sum(self.sizes)
         self._edges = np.cumsum([0, *self.sizes])
-        self._firsts = torch.tensor(self._edges[:-1])
+        self._firsts = torch.tensor(self._edges[:-1, None])
 
     def best(self, outputs: Tensor) -> Array:
         return _best(outputs.T.contiguous().numpy(force=True), self._edges)
@@ -70,15 +74,18 @@ class Categorical(Head):
     def score(self, outputs: Tensor, choices: Tensor) -> Tensor:
         """The sum over axes of the chosen options' outputs."""
         if self.axes == 1:
-            return outputs.gather(1, choices).squeeze(1)
-        return outputs.gather(1, choices + self._firsts.to(choices.device)).sum(dim=1)
+            return outputs.T.gather(0, choices.T).squeeze(0)
+        return outputs.T.gather(0, choices.T + self._firsts.to(choices.device)).sum(dim=0)
 
     def log_prob(self, outputs: Tensor, choices: Tensor) -> Tensor:
         return self.score(self._log_softmax(outputs), choices)
 
     def entropy(self, outputs: Tensor) -> Tensor:
+        return _entropy(self._log_softmax(outputs))
+
+    def assess(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         logs = self._log_softmax(outputs)
-        return -(logs.exp() * logs).sum(dim=1)
+        return self.score(logs, choices), _entropy(logs)
 
     def divergence(self, outputs: Tensor, clean: Tensor) -> Tensor:
         logs = self._log_softmax(clean)
@@ -136,6 +143,10 @@ class Gaussian(Head):
         (mean, log_std), (usual, usual_log_std) = outputs.chunk(2, dim=1), clean.chunk(2, dim=1)
         spread = (2 * usual_log_std).exp() + (mean - usual).square()
         return (log_std - usual_log_std + spread / (2 * (2 * log_std).exp()) - 0.5).sum(dim=1)
+
+
+def _entropy(logs: Tensor) -> Tensor:
+    return -(logs.exp() * logs).sum(dim=1)
 
 
 @compiled

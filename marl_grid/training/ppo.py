@@ -39,12 +39,16 @@ class PPOLearner(ArrayLearner):
     ) -> Tensor:
         method: PPO = self.method
         head, outputs = self.module[module_id].unwrapped().head, fwd_out["outputs"]
-        ratio = (head.log_prob(outputs, batch["choices"]) - batch["log_prob"]).exp()
+        if method.entropy:
+            log_prob, entropy = head.assess(outputs, batch["choices"])
+        else:
+            log_prob = head.log_prob(outputs, batch["choices"])
+        ratio = (log_prob - batch["log_prob"]).exp()
         clipped = ratio.clamp(1 - method.clip, 1 + method.clip)
         gain = torch.minimum(ratio * batch["advantages"], clipped * batch["advantages"]).mean()
         value_loss = nn.functional.mse_loss(fwd_out["values"], batch["value_targets"])
         loss = method.value_weight * value_loss - gain
-        return loss - method.entropy * head.entropy(outputs).mean() if method.entropy else loss
+        return loss - method.entropy * entropy.mean() if method.entropy else loss
 
 
 class Advantages:
