@@ -16,7 +16,7 @@ from marl_grid.core.errors import InputError, short_of_memory
 from marl_grid.core.features import Layout
 from marl_grid.core.settings import Component, build
 from marl_grid.networks import NETWORKS
-from marl_grid.networks.dense import FEWEST, ROUND, dense, suits
+from marl_grid.networks.dense import AVX512, dense
 from marl_grid.networks.heads import Head
 
 # Rows per forward pass, so that a small network's activations stay in the processor's cache.
@@ -95,7 +95,8 @@ class MLP(Architecture):
             if self.dropout:
                 layers.append(Dropout(self.dropout))
             layers.append(nn.Linear(before, after))
-        return (Layers if self.dropout or self.activation != "relu" else Rectified)(*layers)
+        small = self.activation == "relu" and not self.dropout and max(widths) <= 256
+        return (Rectified if small else Layers)(*layers)
 
 
 class Layers(nn.Sequential):
@@ -108,13 +109,15 @@ class Layers(nn.Sequential):
 
 
 class Rectified(Layers):
-    """Dense layers with only ReLUs between them."""
+    """Small dense layers with only ReLUs between them."""
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        if not suits(rows, self.training):
+        if not (AVX512 and rows.is_cpu and rows.ndim == 2 and rows.dtype == torch.float32):
             return super().forward(rows)
-        first, *others = list[Any](self)[::2]
-        return dense(rows, [(first.weight.T, first.bias), *((n.weight, n.bias) for n in others)])
+        return dense(
+            rows,
+            [part for layer in self for part in layer._parameters.values() if part is not None],
+        )
 
 
 class Masked(nn.Module):
@@ -157,10 +160,7 @@ def blocks_of(network: nn.Module, rows: torch.Tensor) -> Iterator[tuple[slice, t
     """The network's outputs for one slice of rows after another."""
     size = BLOCK if rows.shape[1] < 100 else BLOCK // 2
     for start in range(0, max(len(rows), 1), size):
-        block = rows[start : start + size]
-        if (count := len(block)) > FEWEST and count % ROUND:
-            block = torch.cat([block, block[: -count % ROUND]])
-        yield slice(start, start + count), network(block)[:count]
+        yield (block := slice(start, start + size)), network(rows[block])
 
 
 def outputs_of(network: nn.Module, rows: Floats) -> Floats:

@@ -11,10 +11,10 @@ from marl_grid.networks.repeats import once_each
 
 
 @pytest.mark.parametrize("by_column", [False, True])
-@pytest.mark.parametrize(("hidden", "outputs"), [([], 3), ([64, 64], 1), ([32, 5, 20], 25)])
+@pytest.mark.parametrize(("hidden", "outputs"), [([], 3), ([64, 64], 1), ([70, 5, 20], 33)])
 def test_dense_layers_give_the_outputs_and_gradients_of_torch(hidden, outputs, by_column):
     with torch_seed(0):
-        network, rows = MLP(hidden=hidden).layers(17, outputs), torch.randn(1000, 17)
+        network, rows = MLP(hidden=hidden).layers(17, outputs), torch.randn(2051, 17)
     rows = (rows.T.contiguous().T if by_column else rows).requires_grad_()
     plain, fast = Layers(*network)(rows), network(rows)
     expected, found = (
