@@ -1,6 +1,7 @@
 """This checkout against another installation of marl_grid, on the same configs.
 
 python benchmarks/against.py training OTHER_PYTHON
+python benchmarks/against.py presets OTHER_PYTHON CONFIG...
 """
 
 import argparse
@@ -8,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -49,10 +51,27 @@ def training(other, repeats):
     print(table.round().assign(ratio=(table.this / table.other).round(2)))
 
 
+def presets(other, configs):
+    """From the command to the report, one after the other, each with the whole machine."""
+    for config in configs:
+        seconds = []
+        for python in (other, sys.executable):
+            with tempfile.TemporaryDirectory() as out:
+                start = time.perf_counter()
+                command(python, "run", config, "--out", out)
+                seconds.append(time.perf_counter() - start)
+        then, now = seconds
+        print(f"{config}: other {then:.1f} s, this {now:.1f} s, {then / now:.2f}×", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["training"])
+    parser.add_argument("what", choices=["training", "presets"])
     parser.add_argument("other", help="the other installation's python")
+    parser.add_argument("configs", nargs="*")
     parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
-    training(arguments.other, arguments.repeats)
+    if arguments.what == "training":
+        training(arguments.other, arguments.repeats)
+    else:
+        presets(arguments.other, arguments.configs)

@@ -1,6 +1,6 @@
 """A finished run's total work and longest path, and the time that they predict on more cores.
 
-    marl-grid run market parallel=1 --out DIR
+    marl-grid run market --out DIR
     python benchmarks/graph.py DIR SECONDS
 
 SECONDS is how long the command took. What its tasks don't account for, such as imports and the
