@@ -15,6 +15,15 @@ settings.load_profile("quick")
 ROOT = Path(__file__).parent.parent
 
 
+@pytest.fixture(scope="session", autouse=True)
+def small_runs_stay_in_this_process():
+    """The tests fill the cores already, and each forked worker would load the compiled loops
+    again. Runs through `command` and `launch` still fork, as users' do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("marl_grid.runs.resources.can_fork", bool)
+        yield
+
+
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
     """A finished run of the smoke preset. Tests must not change its folder."""

@@ -25,9 +25,9 @@ def run(smoke, tmp_path):
     return shutil.copytree(smoke.folder, tmp_path / "run")
 
 
-def test_one_core_gives_what_all_give(smoke, tmp_path):
-    alone = marl_grid.run("market-smoke", ALONE, out=tmp_path, quiet=True)
-    assert len({(one.folder / "results.csv").read_bytes() for one in (smoke, alone)}) == 1
+def test_one_core_gives_what_all_give(smoke, command, tmp_path):
+    assert command("run", "market-smoke", "--out", ".").returncode == 0
+    assert len({(run / "results.csv").read_bytes() for run in (smoke.folder, tmp_path)}) == 1
 
 
 def test_one_more_attack_or_defense_costs_only_its_own_games(run, smoke, played):
@@ -45,6 +45,9 @@ def test_one_more_attack_or_defense_costs_only_its_own_games(run, smoke, played)
 
 
 def test_a_stopped_evaluation_goes_on_and_a_damaged_game_is_played_again(run, smoke, played):
+    shutil.rmtree(run / "games")  # it may hold other evaluations' games too
+    marl_grid.evaluate(run, ALONE, quiet=True)
+    played.clear()
     first, second, third, other, *_ = sorted((run / "games").iterdir())
     first.unlink()
     second.write_bytes(second.read_bytes()[:-9] + bytes(9))

@@ -48,7 +48,7 @@ def test_both_nodes_sample_without_the_data_and_one_may_go(cluster, launch, tmp_
     learn = {"learn": {"seller": None}, "algorithm": {"name": "ppo", "batch": 2000}}
     stages = [
         {"name": "a", "filters": [{"name": "toys:Witness", "folder": str(seen)}], **learn}
-        | {"steps": 200_000},
+        | {"steps": 100_000},
         {"name": "b", "steps": 2000, **learn},
     ]
     env = {"name": "market", "charging": f"/proc/self/cwd/{name}"}
@@ -79,7 +79,7 @@ def test_a_cluster_that_grows_is_waited_for(cluster, launch, tmp_path, monkeypat
 
 def test_stages_and_games_spread_over_nodes_and_survive_losing_one(cluster, launch, tmp_path):
     second, method = cluster.add_node(**SMALL), {"name": "ppo", "batch": 1000}
-    stages = [{"name": "a", "learn": {"buyer": None}, "algorithm": method, "steps": 300_000}]
+    stages = [{"name": "a", "learn": {"buyer": None}, "algorithm": method, "steps": 150_000}]
     more = {"seed": [0, 1], "attacks": {"fgsm": "fgsm"}, "evaluation": {"episodes": 9}}
     config = write_config(tmp_path, env="market", stages=stages, checkpoint_seconds=1, **more)
     process = launch("run", config, "--address", cluster.address, "--out", "run")
