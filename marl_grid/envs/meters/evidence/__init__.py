@@ -1,0 +1,1 @@
+"""Evidence of theft that builds up over days, and needs neither labels nor a network model."""

@@ -1,0 +1,128 @@
+"""The balance of each interval: whose reports does a feeder's missing energy follow?
+
+Arrays are (episodes, feeders, homes, days, intervals), or lack the homes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from marl_grid.core.arrays import Arrays, Floats
+from marl_grid.envs.meters.evidence.clues import (
+    Clue,
+    Doubt,
+    log_odds,
+    median,
+    products,
+    standard_errors,
+)
+from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, steps, surprises
+
+_REPORTS, _STUCK = Doubt(0.015, 0.025), Doubt(0.025)
+_MOST_ABSENT = 0.2  # share of a feeder's homes, beyond which an interval says too little
+
+
+class Gap(NamedTuple):
+    """What a feeder's meter shows beyond its homes' reports."""
+
+    kwh: Floats  # NaN unless all of them reported
+    reported: Floats
+    moves: Floats  # of the gap, the reports' sum and that sum's square, along a new last axis
+
+    @classmethod
+    def of(cls, kwh: Floats, moves: Floats, homes: Floats, supplied: Floats) -> Gap:
+        """`homes` is how many each feeder has, since the others' places are empty."""
+        if supplied.shape[-1] != kwh.shape[-1]:
+            kwh = kwh.sum(axis=-1, keepdims=True)
+            moves = steps(kwh)
+        present = np.isfinite(kwh)
+        share = present.sum(axis=2) / np.maximum(homes, 1)[..., None, None]
+        reported = kwh.sum(axis=2, where=present)
+        usable = np.where(share >= 1 - _MOST_ABSENT, supplied, np.nan)
+        total, known = moves.sum(axis=2), np.isfinite(np.diff(usable))
+        parts = steps(usable) - total, total, total * (reported[..., 1:] + reported[..., :-1])
+        gap = np.where(share == 1, supplied - reported, np.nan)
+        return cls(gap, reported, np.stack(parts, axis=-1) * known[..., None])
+
+    def excess(self, losses: Floats) -> Floats:
+        """The gap beyond technical losses, in each interval."""
+        linear, square = losses[..., 0, None, None], losses[..., 1, None, None]
+        return self.kwh - self.reported * (linear + square * self.reported)
+
+
+def fit_losses(gap: Gap, suspects: Floats | None = None) -> Floats:
+    """A feeder's losses for each kWh and for its square, and then a slope for each of `suspects`,
+    which holds further steps along its last axis. A thief's steps count as outliers."""
+    lead = gap.kwh.shape[:2]
+    if gap.kwh.shape[-1] < LEAST_INTERVALS:
+        shares = gap.kwh / np.where(gap.reported > 0, gap.reported, np.nan)
+        usual = np.nan_to_num(median(shares.reshape(*lead, -1), -1))
+        return np.concatenate([usual, np.zeros_like(usual)], axis=-1)
+    moves = gap.moves if suspects is None else np.concatenate([gap.moves, suspects], axis=-1)
+    known = gap.moves.any(axis=-1, keepdims=True)
+    # Stolen use keeps the same hours as all other use, and would pass for losses.
+    routine = moves.sum(axis=2, keepdims=True) / np.maximum(known.sum(axis=2, keepdims=True), 1)
+    rows = ((moves - routine) * known).reshape(*lead, -1, moves.shape[-1]).astype(float)
+    target, causes, weighted = rows[..., :1], rows[..., 1:], rows[..., 1:]
+    for _ in range(4):
+        gram = weighted.mT @ causes
+        slopes = np.linalg.solve(gram + np.eye(gram.shape[-1]) * (1e-6 * gram + 1e-12), weighted.mT @ target)
+        size = np.abs(target - causes @ slopes)
+        weighted = causes / (size + size.mean(axis=2, keepdims=True) + 1e-9)
+    return slopes[..., 0]
+
+
+def unexplained(gap: Gap, learned: Arrays) -> tuple[Floats, Floats]:
+    """The gap's steps beyond losses, and the weight of each, which is low where noise is high."""
+    found = gap.moves[..., 0] - np.vecdot(gap.moves[..., 1:], learned["losses"][:, :, None, None])
+    level = np.abs(gap.reported[..., 1:])
+    if "noise" not in learned:
+        sizes = np.where(found != 0, np.abs(found), np.nan).reshape(*found.shape[:2], -1)
+        learned["noise"] = np.nan_to_num(median(sizes, -1)[..., None]) + 1e-4
+        learned["level"] = level.mean(axis=(2, 3), keepdims=True) + 1e-4
+    noise = learned["noise"] * (0.5 + level / learned["level"])
+    return found.astype(np.float32), (1 / (noise * (noise + np.abs(found) / 2))).astype(np.float32)
+
+
+def daily_gap(gap: Gap, losses: Floats, kwh: Floats) -> Floats:
+    """For each feeder-day: the kWh beyond losses, the kWh reported, and how much of that excess
+    lasts from one interval to the next, as a load does and noise doesn't, against a usual home."""
+    excess = gap.excess(losses)
+    known = np.isfinite(excess)
+    share = known.mean(axis=-1)
+    total = excess.sum(axis=-1, where=known) / np.where(share >= 0.75, share, np.nan)
+    lasting = usual = np.full(total.shape, np.nan)
+    if excess.shape[-1] >= LEAST_INTERVALS:
+        lasting, usual = _lasting(excess), median(_lasting(kwh), 2)[:, :, 0]
+    return np.stack([total, gap.reported.sum(axis=-1), lasting, usual], axis=-1)
+
+
+def _lasting(values: Floats) -> Floats:
+    centred = values - values.mean(axis=-1, keepdims=True)
+    return np.vecdot(centred[..., 1:], centred[..., :-1])
+
+
+def daily_sums(
+    kwh: Floats, moves: Floats, news: Floats, gap: Floats, weight: Floats, learned: Arrays
+) -> Arrays:
+    top = kwh == np.fmax.reduce(kwh, axis=-1, keepdims=True)
+    stuck = (kwh == 0) | (top & (top.sum(axis=-1, keepdims=True) > 2))
+    switches, learned["stuck"] = surprises(np.diff(stuck.astype(np.float32)), learned.get("stuck"))
+    weight, gap = weight[:, :, None], gap[:, :, None]
+    return {"reports": products(news * weight, gap, moves), "stuck": products(switches, gap * weight)}
+
+
+def balance_clues(days: Arrays) -> dict[str, Clue]:
+    sums = days["reports"].copy()
+    total, unit = sums[..., 0].sum(axis=-1), sums[..., 3].sum(axis=-1)
+    slopes = total / np.where(unit > 0, unit, np.nan)
+    # Most homes are honest, so the slope that they share is an error in the losses.
+    shared = np.where(np.isfinite(slopes).sum(axis=2, keepdims=True) > 4, median(slopes, 2), 0)
+    sums[..., 0] -= shared[..., None] * sums[..., 3]
+    errors, since = standard_errors(sums, _REPORTS)
+    stuck, stuck_since = standard_errors(days["stuck"], _STUCK)
+    return {
+        "scaled": Clue(log_odds(errors[0]), since[0]),
+        "invented": Clue(log_odds(errors[1]), since[1]),
+        "clipped": Clue(log_odds(stuck[0]), stuck_since[0]),
+    }
