@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from marl_grid.envs import parallel_env
     from marl_grid.envs.market.clearing import clear_auction
     from marl_grid.policies.policy import load_policy
+    from marl_grid.power.files import read_feeder
     from marl_grid.reproduction.commands import reproduce
     from marl_grid.runs.commands import evaluate, resume, run, train
 
@@ -31,6 +32,7 @@ _HOMES = {
     "evaluate": "runs.commands",
     "load_policy": "policies.policy",
     "parallel_env": "envs",
+    "read_feeder": "power.files",
     "read_meters": "data.meters",
     "reproduce": "reproduction.commands",
     "resume": "runs.commands",
@@ -50,6 +52,7 @@ __all__ = [
     "evaluate",
     "load_policy",
     "parallel_env",
+    "read_feeder",
     "read_meters",
     "reproduce",
     "resume",
