@@ -22,6 +22,11 @@ CASES = {
     "market-charging": ("market", {"charging": "charges", "budget": 1000}),
     "meters": ("meters", {"meters": 12, "feeder_size": 5, "days": 3, "thieves": 1}),
     "meters-published": ("meters", {"meters": 6, "days": 1, "history": 0}),
+    "meters-tricks": (
+        "meters",
+        {"meters": 12, "feeder_size": 5, "days": 3, "history": 2, "evidence": "voltages"}
+        | {"attacker": {"tricks": True, "veterans": 0.5}, "changes": {"wrong_feeder": 0.2}},
+    ),
     "meters-calm": ("meters", {"meters": 4, "attackers": 0, "days": 2}),
     "spectrum": ("spectrum", {"stages": 60, "budget": 1}),
     "spectrum-shared": (
@@ -111,6 +116,7 @@ def test_a_time_limit_terminates_only_those_who_see_it_coming(case, ended):
     [
         ("market", ["plausibility"]),
         ("meters", []),
+        ("meters-tricks", []),
         ("spectrum", ["reputation", "occupancy"]),
         ("grid", ["plausibility", "rate_limit"]),
     ],

@@ -86,7 +86,13 @@ class GridSettings(Settings):
         fixed_here = {**fixed, "readings": self.readings, "attacker": {"veterans": 0}}
         if self.couplings.wires:
             fixed_here["losses"] = 0
-        return _layer(MeterSettings, "meters", usual, self.meters, fixed_here)
+        found = _layer(MeterSettings, "meters", usual, self.meters, fixed_here)
+        if found.evidence != "daily":
+            raise InputError(
+                "env.meters.evidence: the grid has only daily evidence. Intervals and voltages "
+                "are in the meters environment."
+            )
+        return found
 
     def radio_settings(self) -> SpectrumSettings:
         neighbourhoods = math.ceil(self.households / NEIGHBOURHOOD)

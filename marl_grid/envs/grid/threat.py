@@ -25,7 +25,7 @@ MEANS = "lie", "orders", "theft", "radio"
 # In quarters. The first gives all to lies.
 DIVISIONS = np.array([row for row in product(range(4, -1, -1), repeat=4) if sum(row) == 4]) / 4
 LIES = np.array([trader.NO_LIE, 0, 1, 3, 4])
-SHAPES = [shape for shape in theft.SHAPES if shape != "beta"]
+SHAPES = [shape for shape in theft.SHAPES if shape not in ("beta", "bypass")]
 HIDDEN = np.linspace(0, 1, 6)  # shares of what its budget allows
 
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
 from marl_grid.core.draws import Draws
+from marl_grid.core.errors import InputError
 from marl_grid.core.simulation import Simulation, Split
 from marl_grid.envs.meters import theft
 from marl_grid.envs.meters.households import load_households
+from marl_grid.envs.meters.record import Record
 from marl_grid.envs.meters.reports import Reports
 from marl_grid.envs.meters.settings import MeterSettings
 
@@ -34,8 +36,28 @@ class Fleet(Simulation):
         self.attackers = _spread(seats, settings.attacker_count)
         self.others = np.setdiff1d(seats, self.attackers)
         self.thieves = _spread(self.others, settings.thieves)
-        self.reports = Reports(settings, homes, self.attackers, self.thieves, self.prices)
+        self.neighbours = self._neighbours() if settings.attacker.tricks else seats[:0]
+        self.reports = Reports(
+            settings, homes, self.attackers, self.thieves, self.neighbours, self.prices
+        )
+        self.record = None if settings.evidence == "daily" else Record(self.reports)
         self.inspections = int(np.ceil(settings.inspections * settings.meters))
+
+    def _neighbours(self) -> Ints:
+        """An honest seat of its own for each attacker, on its feeder."""
+        honest, feeder = np.setdiff1d(self.others, self.thieves), self.feeder[self.attackers]
+        turn = np.arange(len(feeder)) - np.searchsorted(feeder, feeder)
+        place = np.searchsorted(self.feeder[honest], feeder) + turn
+        if (place >= np.searchsorted(self.feeder[honest], feeder, "right")).any():
+            raise InputError(
+                "env.attacker.tricks: each attacker needs an honest neighbour of its own on its "
+                "feeder. Lower env.attackers, or raise env.feeder_size."
+            )
+        return honest[place]
+
+    @property
+    def footprint(self) -> int:
+        return max(super().footprint, self.record.footprint if self.record else 0)
 
     def reset(self, draws: Draws, budget: Floats, split: Split) -> Arrays:
         settings, homes, episodes = self.settings, self.homes, len(budget)
@@ -70,6 +92,14 @@ class Fleet(Simulation):
             "substitute": np.full(thief_days, np.nan),
         }
         state["feeder_reported"] = np.zeros((*consumed.shape[:2], settings.history + 1))
+        if len(self.neighbours):
+            state["framed"] = np.zeros(thief_days, bool)  # whether each one's neighbour is
+        if share := settings.changes.wrong_feeder:
+            wrong = draws.stream("misfiled").uniform(settings.meters) < share
+            further = 1 + draws.stream("mapped").integers(settings.feeders - 1, settings.meters)
+            state["mapped"] = (self.feeder + wrong * further) % settings.feeders
+        if self.record:
+            state |= self.record.reset(rows, draws.stream("record"))
         return state
 
     def step(self, state: Arrays, actions: Arrays, acting: Arrays, draws: Draws) -> Arrays:
@@ -77,6 +107,7 @@ class Fleet(Simulation):
         rewards = {role: np.zeros(acting[role].shape) for role in self.roles}
         if judging:
             rewards |= self._judge(state, day, actions, acting["detector"], draws)
+            state.pop("backdated", None)  # only the first verdict's record has those days
         else:
             self.reports.collect(state, day, actions, acting, draws)
         state["turn"] = state["turn"] + 1
@@ -95,7 +126,8 @@ class Fleet(Simulation):
         tampered = state["tampered"][:, day]
         rewards = {"detector": 1.0 * (flagged == tampered)}
         if len(self.attackers):
-            caught, forged = inspected[:, self.attackers], tampered[:, self.attackers]
+            caught = self.reports.traced(state, "inspected", day)
+            forged = tampered[:, self.attackers]
             if "substitute" in actions:
                 state["substitute"][:, day] = actions["substitute"][:, self.attackers] > 0.5
             if settings.attacker.aim == "evasion":

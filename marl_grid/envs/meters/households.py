@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marl_grid.core.arrays import Floats, Ints
+from marl_grid.core.arrays import Bools, Floats, Ints
 from marl_grid.core.draws import Draws, derive
 from marl_grid.core.errors import InputError
 from marl_grid.core.simulation import Data
 from marl_grid.data.readings import Readings
 from marl_grid.data.synthetic import synthetic_fleet
+from marl_grid.envs.meters.changes import CHANGES, changed
 from marl_grid.envs.meters.days import rounded, statistics, usable_days
-from marl_grid.envs.meters.settings import Source
+from marl_grid.envs.meters.settings import Changes, Source
 
 
 class Library(NamedTuple):
@@ -38,6 +39,8 @@ class Households:
 
         known = np.isin(self.home, self.splits["train"])
         self.resolution = source.resolution or resolution_of(days.kwh[known & (days.missing == 0)])
+        if any(getattr(source.changes, name) for name in CHANGES):
+            self._change(days.kwh, unmetered[days.rows] == 0, source.changes)
         self.kwh, self.missing = rounded(days.kwh, self.resolution), days.missing
         self.statistics = statistics(self.kwh)
         self.total = self.kwh.sum(axis=1, dtype=float)
@@ -47,6 +50,14 @@ class Households:
             raise InputError("env.readings: all the training homes' readings are zero")
         self.libraries = {split: self._library(homes) for split, homes in self.splits.items()}
         self.left_out_days = len(readings.kwh) - len(days.rows)
+
+    def _change(self, kwh: Floats, working: Bools, shares: Changes) -> None:
+        """In place. A faulty meter shows no change."""
+        for home in np.flatnonzero(self.count):
+            rows = self.first[home] + np.arange(self.count[home])
+            if len(rows := rows[working[rows]]):
+                kwh[rows] = changed(kwh[rows], self.date[rows], self.ids[home], shares)
+        self.origin += " Holidays, moves, solar panels or cars are simulated in some homes."
 
     def pools(self, window: int) -> dict[str, Ints]:
         """Each split's homes that have enough days for an episode and its history."""

@@ -48,23 +48,23 @@ def ranking(honest: Floats, stolen: Floats, loot: Floats) -> Ranking:
 
 
 def fleet_metrics(meters: Fleet, state: Arrays) -> Metrics:
+    visited, untouched = _sum(state["inspected"]), ~state["tampered"]
+    state = _by_theft(meters, state)
     settings, tampered, inspected = meters.settings, state["tampered"], state["inspected"]
     attacker, veteran = np.zeros((2, len(tampered), 1, settings.meters), bool)
     attacker[..., meters.attackers], veteran[:, 0, meters.attackers] = True, state["veteran"]
     veteran &= bool(settings.history)  # with no history, nobody has a past
-    newcomer, honest = attacker & ~veteran, ~tampered & ~attacker
+    newcomer, honest = attacker & ~veteran, untouched & ~attacker
+    ranked = ~veteran[:, 0] & (untouched | tampered).all(axis=1)  # no framed neighbours
 
     collected = _sum(state["bill"] - state["hidden_money"] * ~inspected)
-    fines, visits = (
-        settings.fine * _sum(inspected & tampered),
-        settings.inspection_cost * _sum(inspected),
-    )
+    fines, visits = settings.fine * _sum(inspected & tampered), settings.inspection_cost * visited
     metrics = {
         ("detector", "utility"): Ratio.per_episode((collected + fines - visits) / settings.meters),
-        ("detector", "inspections"): Ratio.per_episode(_sum(inspected)),
+        ("detector", "inspections"): Ratio.per_episode(visited),
         **_verdicts(state, honest, tampered & ~attacker, tampered & newcomer),
         **_rankings(state, honest, tampered & ~veteran, newcomer),
-        **_thieves_found(state, tampered & ~veteran, ~veteran[:, 0], settings.top_k),
+        **_thieves_found(state, tampered & ~veteran, ranked, settings.top_k),
     }
     if not len(meters.attackers):
         return metrics
@@ -78,6 +78,17 @@ def fleet_metrics(meters: Fleet, state: Arrays) -> Metrics:
         metrics |= {(role, name): ratio for name, ratio in found.items()}
     by_veterans = _rankings(state, honest, tampered & veteran, veteran)
     return metrics | {("veteran", "roc_auc"): by_veterans["detector", "roc_auc"]}
+
+
+def _by_theft(meters: Fleet, state: Arrays) -> Arrays:
+    """A thief and the neighbour whom it frames are one case, which is kept in the thief's seat."""
+    if not len(seats := meters.neighbours):
+        return state
+    found = {name: state[name].copy() for name in ("inspected", "suspicion", "tampered")}
+    for name in ("inspected", "suspicion"):
+        found[name][..., meters.attackers] = meters.reports.traced(state, name, slice(None))
+    found["tampered"][..., seats] = state["labelled"][:, None, seats]
+    return state | found
 
 
 def _sum(values: np.ndarray) -> Floats:

@@ -5,6 +5,7 @@ import numpy as np
 from marl_grid.core.arrays import Arrays
 from marl_grid.core.features import Field
 from marl_grid.core.knowledge import OPERATOR
+from marl_grid.envs.meters import record
 from marl_grid.envs.meters.days import STATISTICS
 from marl_grid.envs.meters.dynamics import Fleet
 
@@ -13,6 +14,7 @@ _VERDICTS = "day", "missing", "history", "suspicion", "feeder", "acts"
 KNOWN_BY = {
     **{f"detector.{name}": ("detector", OPERATOR) for name in _VERDICTS},
     **dict.fromkeys(("feeder.supplied", "feeder.reported"), ("detector", OPERATOR)),
+    **dict.fromkeys(record.NAMES, ("detector", OPERATOR)),
     **dict.fromkeys(("attacker.day", "attacker.beta_day"), ("attacker",)),
 }
 LARGEST = 1e9  # readings have no natural bound
@@ -49,7 +51,9 @@ def observe(meters: Fleet, state: Arrays) -> Arrays:
         "detector.day": state["reported"],
         "detector.missing": state["missing"],
         "detector.suspicion": np.zeros(state["missing"].shape),
-        "detector.feeder": np.broadcast_to(meters.feeder, state["missing"].shape),
+        "detector.feeder": np.broadcast_to(
+            state.get("mapped", meters.feeder), state["missing"].shape
+        ),
         "feeder.supplied": state["supplied"][:, :, shown : shown + history + 1],
         "feeder.reported": state["feeder_reported"],
         "meter.kwh": state["use"],
@@ -57,6 +61,8 @@ def observe(meters: Fleet, state: Arrays) -> Arrays:
     if history:
         past = state["history"][:, :, shown : shown + history]
         seen["detector.history"] = past.copy() if judging else past  # faster to read in one piece
+    if judging and meters.record:
+        seen |= meters.record.arrived(state, day)
     for role, spec in meters.roles.items():
         acts = bool(judging) == (role == "detector") and not over
         seen[f"{role}.acts"] = np.full((episodes, spec.count), acts)
@@ -82,7 +88,7 @@ def morning(meters: Fleet, state: Arrays, day: int) -> Arrays:
         parts = true, reported, reported[..., -7:], reported[..., -1:]
         record = np.stack([level(part.mean(axis=2)) for part in parts], axis=2)
         record -= level(today[..., :1])
-    caught = state["inspected"][:, day - 1, seats] if day else False
+    caught = meters.reports.traced(state, "inspected", day - 1) if day else False
     standing = state["budget"][:, None], day / meters.settings.days, state["veteran"], caught
     return use | {
         "attacker.day": kwh,

@@ -7,13 +7,25 @@ from pydantic import Field, model_validator
 
 from marl_grid.core.arrays import Array, Arrays, Floats, Ints
 from marl_grid.core.draws import Draws
+from marl_grid.core.errors import InputError
 from marl_grid.core.player import Script
 from marl_grid.envs.meters.simulation import Meters
 from marl_grid.envs.meters.theft import move
 
 Shape = Literal[
-    "scale", "window", "jitter", "noisy_mean", "mean", "reverse", "cap", "peaks", "replay", "repeat"
+    "scale",
+    "window",
+    "jitter",
+    "noisy_mean",
+    "mean",
+    "reverse",
+    "cap",
+    "peaks",
+    "replay",
+    "repeat",
+    "bypass",
 ]
+Cover = Literal["none", "neighbour", "voltage", "both"]
 # The share to hide, drawn anew each day. The first six are the thefts of Jokar et al.
 _USUAL: dict[str, tuple[float, float]] = {
     "scale": (0.2, 0.9),
@@ -26,6 +38,7 @@ _USUAL: dict[str, tuple[float, float]] = {
     "peaks": (0.5, 0.5),
     "replay": (0.9, 0.9),
     "repeat": (0.5, 0.5),
+    "bypass": (0.5, 0.5),
 }
 
 
@@ -40,8 +53,6 @@ class Honest(Script):
 
 
 class Thief(Script):
-    menu = "reports"
-
     def plays(self, simulation: Meters, role: str) -> bool:
         return role == "attacker"
 
@@ -60,6 +71,19 @@ class Theft(Thief):
 
     shape: Shape = "scale"
     hide: float | None = Field(None, ge=0, le=1)  # by default, the shape's usual range
+    # Unwritten by default, so that the script's digest in stored runs stays the same.
+    cover: Cover = Field("none", exclude_if=lambda cover: cover == "none")
+
+    @property
+    def menu(self) -> str:  # type: ignore[override]
+        return "tricks" if self.shape == "bypass" or self.cover != "none" else "reports"
+
+    def plays(self, simulation: Meters, role: str) -> bool:
+        plays = super().plays(simulation, role)
+        if plays and self.menu not in simulation.roles[role].menus:
+            trick = "shape bypass" if self.shape == "bypass" else f"cover {self.cover}"
+            raise InputError(f"{trick} needs env.attacker.tricks=true")
+        return plays
 
     @model_validator(mode="after")
     def _steals(self) -> Self:
@@ -70,12 +94,15 @@ class Theft(Thief):
     def act(self, simulation: Meters, role: str, observations: Arrays, draws: Draws) -> Array:
         low, high = _USUAL[self.shape] if self.hide is None else (self.hide, self.hide)
         share = low + (high - low) * draws.uniform(simulation.roles[role].count)
-        # A cap's share counts readings, not energy, so the budget is left to the simulation.
-        return move(self.shape, _percent(share, observations, limited=self.shape != "cap"))
+        # These two shares count readings, not energy, so the budget is left to the simulation.
+        limited = self.shape not in ("cap", "bypass")
+        return move(self.shape, _percent(share, observations, limited), self.cover)
 
 
 class Drift(Thief):
     """Reports a little less every day, so that its history sinks with it."""
+
+    menu = "reports"
 
     rate: float = Field(0.01, gt=0, le=1)
 

@@ -39,8 +39,12 @@ class Meters(Fleet):
             "detector": Role(settings.meters, Discrete(2), reads, script="flagged", graded=True),
         }
         if count := len(self.attackers):
+            tricks = settings.attacker.tricks
+            moves, menus = (
+                (theft.TRICKS, theft.TRICK_MENUS) if tricks else (theft.MOVES, theft.MENUS)
+            )
             self.roles["attacker"] = Role(
-                count, Discrete(theft.MOVES.size), observations.EVADER, theft.MENUS, "honest"
+                count, Discrete(moves.size), observations.EVADER, menus, "honest"
             )
         self.threat, self.data = threat(self.reports), self.homes.data(self.pools, settings.history)
         self.presentation = Presentation(

@@ -66,6 +66,18 @@ def _repeat(day: Day, archive: Archive) -> Floats:
     return archive.kwh[day.past[np.arange(len(nearest)), nearest]]
 
 
+def _bypass(day: Day, archive: Archive) -> Floats:
+    """Whole appliances are wired round the meter: quiet readings stand in for some busy spells."""
+    intervals, ordered = day.kwh.shape[1], np.sort(day.kwh, axis=1)
+    quiet = (intervals + 1) // 2  # so many readings are at or below the median
+    busy = day.kwh > ordered[:, quiet - 1, None]
+    # A spell's fate is drawn at the quiet interval before it, or at the day's first.
+    before = np.maximum.accumulate(np.arange(intervals) * ~busy, axis=1)
+    hidden = busy & (np.take_along_axis(day.uniforms, before, axis=1) > day.keep)
+    picks = (day.uniforms * 2**20 % 1 * quiet).astype(int)  # from digits that decided nothing
+    return np.where(hidden, np.take_along_axis(ordered, picks, axis=1), day.kwh)
+
+
 SHAPES: dict[str, Callable[[Day, Archive], Floats]] = {
     "scale": lambda day, _: day.keep * day.kwh,
     "window": _window,
@@ -79,13 +91,18 @@ SHAPES: dict[str, Callable[[Day, Archive], Floats]] = {
     "repeat": _repeat,
     # The paper's: β-theft, multiplied by 1 + percent / 10.
     "beta": lambda day, _: (11 - 10 * day.keep) * day.beta * day.kwh,
+    "bypass": _bypass,
 }
-# An action is MOVES[shape, percent to hide]. Action 0 reports the truth.
-MOVES = np.arange(len(SHAPES) * PERCENTS).reshape(len(SHAPES), PERCENTS)
+COVERS = "none", "neighbour", "voltage", "both"
+NEIGHBOUR, VOLTAGE = 1, 2  # bits of a cover's number
+# With tricks, an action is TRICKS[cover, shape, percent to hide]. Action 0 reports the truth.
+TRICKS = np.arange(len(COVERS) * len(SHAPES) * PERCENTS).reshape(-1, len(SHAPES), PERCENTS)
+MOVES = TRICKS[0, :-1]  # without tricks: no cover and no bypass
 MENUS = {
     "reports": MOVES[:, ::5],
     "multipliers": MOVES[-1, [0, 5, 10, 15, 20, 30, 40, 60, 90]],  # 1, 1.5, 2, 2.5, 3, 4, 5, 7, 10
 }
+TRICK_MENUS = MENUS | {"tricks": np.moveaxis(TRICKS[..., ::5], 0, -1).copy()}
 
 
 def betas(draws: Draws, *shape: int) -> Floats:
@@ -93,13 +110,18 @@ def betas(draws: Draws, *shape: int) -> Floats:
     return low + (high - low) * draws.uniform(*shape)
 
 
-def move(shape: str, percent: Ints | int) -> Ints:
-    return MOVES[list(SHAPES).index(shape), percent]
+def move(shape: str, percent: Ints | int, cover: str = "none") -> Ints:
+    return TRICKS[COVERS.index(cover), list(SHAPES).index(shape), percent]
+
+
+def cover_of(moves: Ints) -> Ints:
+    return moves // TRICKS[0].size
 
 
 def forge(
     moves: Ints, kwh: Floats, beta: Floats, uniforms: Floats, past: Ints, archive: Archive
 ) -> Floats:
+    moves = moves % TRICKS[0].size
     shape, percent = np.divmod(moves, PERCENTS)
     day = Day(kwh, 1 - percent[:, None] / 100, beta[:, None], uniforms, past)
     forged = kwh.copy()
@@ -107,6 +129,12 @@ def forge(
         if len(rows := np.flatnonzero((shape == place) & (moves > 0))):
             forged[rows] = rule(Day._make(part.take(rows, axis=0) for part in day), archive)
     return forged
+
+
+def framed(kwh: Floats, hidden: Floats, cover: Ints, resolution: float) -> Floats:
+    """A neighbour's report, with what the thief hides added where that is the thief's cover."""
+    added = hidden * (cover & NEIGHBOUR > 0)[..., None]
+    return rounded(np.maximum(kwh + added, 0), resolution)
 
 
 def allowed(

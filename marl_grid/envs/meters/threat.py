@@ -49,5 +49,5 @@ def _perturb(reports: Reports, state: Arrays, levers: Floats) -> None:
     budget, resolution = state["budget"][:, None], reports.homes.resolution
     state["reported"] = state["reported"].copy()
     report = theft.allowed(forged, state["attacker.day"], budget, reports.prices, resolution)
-    reports.file(state, day, seats, report)
+    reports.file_attackers(state, day, report)
     reports.total_feeders(state, day)
