@@ -5,6 +5,7 @@ from pathlib import Path
 
 from marl_grid.core.errors import InputError
 from marl_grid.core.files import Damaged, read_json
+from marl_grid.core.keys import leaves
 from marl_grid.core.settings import user_path
 from marl_grid.evaluation.league import ROUNDS, Round
 from marl_grid.plan.experiment import Experiment
@@ -24,7 +25,12 @@ def check_changes(run: StoredRun, experiment: Experiment, now: Record) -> list[s
         raise InputError("seed: can't change in a run that has begun")
     known = {f"stages.{stage.name}" for stage in run.config.stages}
     known |= {f"attacks.{name}" for name in run.config.attacks}
+    # A setting that a later release added is no change, as long as it has its default.
+    envs = [run.config.env, *(plan.environment.chosen for plan in experiment.plans)]
+    given = {key for env in envs for key, _ in leaves(env, "env")}
     for key, (first, second) in changes(run.config, new).items():
+        if key.startswith("env.") and key not in given:
+            continue
         if key.startswith(("stages.", "attacks.")) and ".".join(key.split(".")[:2]) not in known:
             continue
         part = key.split(".")[2:] if key.startswith("stages.") else []
