@@ -43,7 +43,8 @@ class Examples(Protocol):
 
         With `attacked`, only steps in which the stage's attack changed something. `during` keeps
         only those in which that role decides. `<role>.tampered` says whose observations are false,
-        (rows, agents), and `tampered` is that of `during` or else of the victim.
+        (rows, agents), and `tampered` is that of `during` or else of the victim. An observation
+        whose shape varies from step to step is left out.
         """
 
     def player(self, stage: str, role: str) -> Any:

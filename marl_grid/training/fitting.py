@@ -92,6 +92,7 @@ class _Examples:
         simulation, attacks = self._calm.simulation, self._attacks if attacked else ()
         budgets = [budget for budget in self._budgets if attacked and budget > 0]
         steps, roles = [], [during] if during else simulation.defenders
+        shapes: dict[str, tuple[int, ...]] = {}  # of the observations that can be stacked
         chosen = Episodes(self._seed, split, np.arange(episodes), budgets or [0])
         for rollout in rollouts(attacks or [self._calm], chosen, self._shares if attacks else None):
             while not rollout.done:
@@ -99,9 +100,13 @@ class _Examples:
                     labels = {f"{r}.tampered": rollout.tampered(r) for r in simulation.defenders}
                     hit = np.hstack([labels[f"{role}.tampered"] for role in roles]).any(axis=1)
                     seen = simulation.knowledge.view(self._owner, rollout.observations) | labels
-                    steps.append({n: v[hit if attacks else ...] for n, v in seen.items()})
+                    shapes = shapes or {name: v.shape[1:] for name, v in seen.items()}
+                    shapes = {
+                        n: s for n, s in shapes.items() if n in seen and seen[n].shape[1:] == s
+                    }
+                    steps.append({n: seen[n][hit if attacks else ...] for n in shapes})
                 rollout.play_step()
-        found = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
+        found = {name: np.concatenate([step[name] for step in steps]) for name in shapes}
         return found | {"tampered": found[f"{during or simulation.first_victim}.tampered"]}
 
     def player(self, stage: str, role: str) -> Any:

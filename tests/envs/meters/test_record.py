@@ -13,6 +13,7 @@ from marl_grid.envs import make_simulation
 from marl_grid.envs.meters import voltages
 from marl_grid.envs.meters.theft import MOVES, TRICKS, move
 from marl_grid.power.generated import generate_feeder
+from marl_grid.training.fitting import _Examples
 
 SMALL = {"meters": 20, "feeder_size": 10, "days": 3, "history": 5, "evidence": "voltages"}
 HALVE = {"name": "theft", "hide": 0.5}
@@ -238,3 +239,12 @@ def test_a_batchs_record_stays_small():
 def test_what_cannot_be_is_refused(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_a_filters_examples_leave_out_the_record_whose_days_vary():
+    def seen(evidence):
+        simulation = fleet(evidence=evidence)
+        examples = _Examples("detector", 0, scripted(simulation).match(simulation))
+        return examples(2, attacked=False)
+
+    np.testing.assert_equal(seen("intervals"), seen("daily"))
