@@ -43,7 +43,9 @@ def _network(path: Path) -> Network:
         case {"type": "input", "data": dict(kinds)}:
             network: Network = json_deserialize(json.dumps(content))
             return {kind: network[kind] for kind in kinds}
-    raise InputError("is neither power-grid-model's input data nor a net from pandapower.to_json")
+    raise InputError(
+        """is neither power-grid-model's data, with "type": "input", nor from pandapower.to_json"""
+    )
 
 
 def _checked(network: Network) -> Network:

@@ -23,17 +23,23 @@ _DROPPED = (
 
 
 def convert(net: dict[str, Any]) -> Network:
+    hertz = net.get("f_hz", 50.0)
+    if not (isinstance(hertz, int | float) and hertz > 0):
+        raise InputError(f"f_hz: should be a number above 0, not {hertz!r:.80}")
     try:
         tables = _tables(net)
         _refuse_unmodelled(tables)
         modelled = defaultdict(pd.DataFrame, {n: tables[n] for n in _MODELLED if n in tables})
         with np.errstate(all="ignore"):
-            converter = PandaPowerConverter(system_frequency=net.get("f_hz", 50.0))
+            converter = PandaPowerConverter(system_frequency=hertz)
             network: Network = converter.load_input_data(modelled, make_extra_info=False)[0]
     except InputError:
         raise
     except (LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(f"its tables can't be converted ({error!r:.200})") from None
+    if (lines := network.get("line")) is not None:
+        for sequence in "01":  # with no capacitance, the converter leaves this uninitialised
+            lines[f"tan{sequence}"][lines[f"c{sequence}"] == 0] = 0
     if "sym_load" in network:  # each comes as three, of which the first has constant power
         network["sym_load"] = network["sym_load"][: len(tables["load"])]
     return network

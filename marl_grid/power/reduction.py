@@ -34,18 +34,21 @@ def reduce_network(network: Network) -> Feeder:
     loads = [network[kind] for kind in network if kind in LOADS and len(network[kind])]
     if not loads:
         raise InputError("has no loads, and each load stands for a home")
-    ids, node, on = (
-        np.concatenate([own[key] for own in loads]) for key in ("id", "node", "status")
-    )
+    node, on = (np.concatenate([own[key] for own in loads]) for key in ("node", "status"))
     balanced = is_balanced(network)
     kva, weight = map(np.concatenate, zip(*(_phases(own, balanced) for own in loads), strict=True))
+    if len(unknown := np.flatnonzero(~weight.any(axis=1))):
+        raise InputError(
+            f"load {unknown[0]} (counting from 0) has no power on any phase, so its phase is "
+            "unknown. Give it any power on the phases that it uses."
+        )
     home, phase = np.nonzero(weight)
     if len(home) > MAX_TERMINALS:
         raise InputError(f"its loads use {len(home):,} phases in all, over {MAX_TERMINALS:,}")
     passive = {kind: rows for kind, rows in network.items() if kind not in LOADS}
     no_load, impedance = _probe(passive, node[home], phase, balanced)
-    if len(dead := ids[home[no_load == 0]]):
-        raise InputError(f"the load with id {dead[0]} is connected to no source")
+    if len(dead := home[no_load == 0]):
+        raise InputError(f"load {dead[0]} (counting from 0) is connected to no source")
     share = weight[home, phase] / weight.sum(axis=1)[home] * (on[home] != 0)
     return Feeder(no_load, impedance, home, share, kva)
 
@@ -57,11 +60,6 @@ def _phases(loads: Array, balanced: bool) -> tuple[Array, Array]:
         return kva, np.ones((len(kva), 1 if balanced else 3))
     # Files have stray reactive power on phases that aren't in use, so active power decides.
     weight = np.abs(np.where(kva.real.any(axis=1, keepdims=True), kva.real, kva.imag))
-    if len(unknown := loads["id"][~weight.any(axis=1)]):
-        raise InputError(
-            f"the load with id {unknown[0]} has no power on any phase, so its phase is unknown. "
-            "Give it any power on the phases that it uses"
-        )
     return kva.sum(axis=1), weight
 
 

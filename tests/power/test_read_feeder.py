@@ -99,9 +99,9 @@ def test_homes_on_several_phases_come_in_the_files_order(tmp_path, street, balan
     [
         (lambda d: d.update(sym_gen=[load(99, 8, 1e3)]), "sym_gen 99: .* isn't modelled"),
         (lambda d: d["asym_load"][1].update(type=1), r"asym_load \d+: only loads of constant"),
-        (lambda d: d["asym_load"][1].update(p_specified=[0, 0, 0]), "its phase is unknown"),
+        (lambda d: d["asym_load"][1].update(p_specified=[0, 0, 0]), "load 1 .* phase is unknown"),
         (lambda d: d["asym_load"][1].update(node=77), "'node' does not contain a valid node id"),
-        (lambda d: d["line"][-1].update(to_status=0), r"id \d+ is connected to no source"),
+        (lambda d: d["line"][-1].update(to_status=0), r"load \d .* is connected to no source"),
         (lambda d: d["line"][0].pop("r0"), "'r0' is missing for 1 line"),
         (lambda d: d["line"][0].update(r1="low"), "power-grid-model says"),
         (lambda d: d.update(cable=[]), "cable"),
@@ -150,6 +150,18 @@ def test_one_resistor_has_the_textbooks_voltage(tmp_path):
     net = pandapower_net(sgen=[{"bus": 1, "p_mw": 1, "in_service": False}])
     found = read_feeder(saved(tmp_path, net)).voltages([40])
     assert found == pytest.approx((1 + (1 - 4 * 40e3 * 0.04 / 400**2) ** 0.5) / 2, abs=1e-5)
+
+
+def test_one_phase_of_it_falls_as_far_under_a_third_of_the_load(tmp_path):
+    cable = {"length_km": 0.1, "r_ohm_per_km": 0.4, "x_ohm_per_km": 0}
+    line = {"from_bus": 0, "to_bus": 1, "r0_ohm_per_km": 0.4, "x0_ohm_per_km": 0, **cable}
+    idle = {
+        f"{power}_{p}_{unit}": 0.0 for power, unit in [("p", "mw"), ("q", "mvar")] for p in "abc"
+    }
+    home = {"bus": 1, "scaling": 1.0, **idle, "p_b_mw": 0.001}
+    net = pandapower_net(line=[line], asymmetric_load=[home])
+    found = read_feeder(saved(tmp_path, net)).voltages([[40, 0], [0, 40 / 3]])
+    assert found[1, 1] == pytest.approx(found[0, 0], abs=1e-5) and found[1, 1] < 0.99
 
 
 @pytest.mark.parametrize(
