@@ -173,9 +173,16 @@ def data(
 
 @app.command()
 def detect(
-    run: Annotated[Path, typer.Argument(metavar="DIR", help="A run of the meters environment.")],
-    arguments: Files,
-    out: Annotated[Path, typer.Option(metavar="CSV", help="A new file for the ranking.")],
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[RUN] FILE... [KEY=VALUE]...",
+            help="Meter files, then options such as dates=day-first. A run adds its own detector.",
+        ),
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="CSV", help="A new file for the list. A page goes beside it.")
+    ],
     stage: Annotated[
         str | None, typer.Option(metavar="NAME", help="By default, the run's last defense.")
     ] = None,
@@ -191,27 +198,43 @@ def detect(
             metavar="FILE", help="The feeder meters' readings, read with feeder.KEY=VALUE."
         ),
     ] = None,
+    voltages: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The homes' volts, read with voltage.KEY=VALUE."),
+    ] = None,
+    price: Annotated[float, typer.Option(metavar="MONEY", help="Of a kWh.")] = 0.15,
+    visit_cost: Annotated[float, typer.Option(metavar="MONEY", help="Of one inspection.")] = 30,
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Known thieves, to score the ranking by.")
     ] = None,
     trust: Trust = False,
 ) -> None:
-    """Rank your meters with a trained detector, most suspicious first."""
+    """List the meters that are worth a visit, and say why."""
     from marl_grid.detection import commands
 
     files, settings = _paths_and_settings(arguments)
-    extra: dict[str, Any] = {
-        "feeders": feeders,
-        "feeder_readings": feeder_readings,
-        "labels": labels,
-        "trust": trust,
-    }
-    of_feeders = [word.removeprefix("feeder.") for word in settings if word.startswith("feeder.")]
+    run = files.pop(0) if files and Path(files[0]).is_dir() else None
     with _one_message():
-        options = _options([word for word in settings if not word.startswith("feeder.")])
-        options["feeder_options"] = _options(of_feeders, "feeder")
-        found = commands.detect(run, files, out=out, stage=stage, trial=trial, **extra, **options)
-    print(*found.notes, f"Ranking: {out}", sep="\n")
+        options = _options([w for w in settings if not w.startswith(("feeder.", "voltage."))])
+        for kind in ("feeder", "voltage"):
+            own = [w.removeprefix(f"{kind}.") for w in settings if w.startswith(f"{kind}.")]
+            options[f"{kind}_options"] = _options(own, kind)
+        found = commands.detect(
+            run,
+            files,
+            out=out,
+            stage=stage,
+            trial=trial,
+            feeders=feeders,
+            feeder_readings=feeder_readings,
+            voltages=voltages,
+            price=price,
+            visit_cost=visit_cost,
+            labels=labels,
+            trust=trust,
+            **options,
+        )
+    print(*found.notes, f"List: {out}", f"Page: {found.page}", sep="\n")
 
 
 @app.command("config")

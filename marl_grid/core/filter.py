@@ -1,7 +1,7 @@
 """Defenses: observation filters, and a sequence of them."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -46,6 +46,11 @@ class Examples(Protocol):
         (rows, agents), and `tampered` is that of `during` or else of the victim. An observation
         whose shape varies from step to step is left out.
         """
+
+    def in_order(
+        self, episodes: int, *, attacked: bool, split: Split = "train", during: str | None = None
+    ) -> Iterator[Iterator[Arrays]]:
+        """For a filter with a state: batches of episodes, each with its steps one after another."""
 
     def player(self, stage: str, role: str) -> Any:
         """A player of an earlier stage, for a filter to wrap."""

@@ -55,11 +55,11 @@ def embed(figure: Figure, name: str, out: Path, chart_format: str | None) -> str
     return f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode()}"
 
 
-def write_page(out: Path, package: str, **content: Any) -> None:
+def write_page(path: Path, package: str, **content: Any) -> None:
     """From the package's own report.html, which extends page.html."""
     loader = ChoiceLoader([PackageLoader(name, ".") for name in (package, __package__)])
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    write_whole(out / REPORT, pages.get_template(REPORT).render(content))
+    write_whole(path, pages.get_template(REPORT).render(content))
 
 
 @cache

@@ -7,7 +7,7 @@ import pandas as pd
 
 from marl_grid.evaluation.crossplay import Crossplay
 from marl_grid.report.findings import findings
-from marl_grid.report.pages import drawing, embed, write_page
+from marl_grid.report.pages import REPORT, drawing, embed, write_page
 from marl_grid.report.tables import (
     Table,
     attack_table,
@@ -47,7 +47,7 @@ def write_report(
             for heading, note, figure in charts.domain_charts(results)
         ]
     write_page(
-        out,
+        out / REPORT,
         __package__,
         title=title,
         simulation=simulation,

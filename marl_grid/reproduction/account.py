@@ -60,7 +60,7 @@ def write_account(
         charts = [(p.title, p.note, embed(draw(p), p.title, out, chart_format)) for p in plots]
     notes = _notes(request, first)
     write_page(
-        out,
+        out / REPORT,
         __package__,
         title=f"Reproduction: {request.paper}" + " (quick)" * request.quick,
         citation=paper.citation,

@@ -1,8 +1,9 @@
 """What a stage fits on examples: its filters, and its players' thresholds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -87,27 +88,36 @@ class _Examples:
     def __call__(
         self, episodes: int, *, attacked: bool, split: Split = "train", during: str | None = None
     ) -> Arrays:
-        if split == "test":
-            raise TrainingError("a filter may not be fitted on test episodes")
-        simulation, attacks = self._calm.simulation, self._attacks if attacked else ()
-        budgets = [budget for budget in self._budgets if attacked and budget > 0]
-        steps, roles = [], [during] if during else simulation.defenders
+        simulation, steps = self._calm.simulation, []
+        roles = [during] if during else simulation.defenders
         shapes: dict[str, tuple[int, ...]] = {}  # of the observations that can be stacked
-        chosen = Episodes(self._seed, split, np.arange(episodes), budgets or [0])
-        for rollout in rollouts(attacks or [self._calm], chosen, self._shares if attacks else None):
-            while not rollout.done:
-                if any(rollout.acting(role).any() for role in roles):
-                    labels = {f"{r}.tampered": rollout.tampered(r) for r in simulation.defenders}
-                    hit = np.hstack([labels[f"{role}.tampered"] for role in roles]).any(axis=1)
-                    seen = simulation.knowledge.view(self._owner, rollout.observations) | labels
-                    shapes = shapes or {name: v.shape[1:] for name, v in seen.items()}
-                    shapes = {
-                        n: s for n, s in shapes.items() if n in seen and seen[n].shape[1:] == s
-                    }
-                    steps.append({n: seen[n][hit if attacks else ...] for n in shapes})
-                rollout.play_step()
+        batches = self.in_order(episodes, attacked=attacked, split=split, during=during)
+        for seen in chain.from_iterable(batches):
+            hit = np.hstack([seen[f"{role}.tampered"] for role in roles]).any(axis=1)
+            shapes = shapes or {name: v.shape[1:] for name, v in seen.items()}
+            shapes = {n: s for n, s in shapes.items() if n in seen and seen[n].shape[1:] == s}
+            steps.append({n: seen[n][hit if attacked and self._attacks else ...] for n in shapes})
         found = {name: np.concatenate([step[name] for step in steps]) for name in shapes}
         return found | {"tampered": found[f"{during or simulation.first_victim}.tampered"]}
+
+    def in_order(
+        self, episodes: int, *, attacked: bool, split: Split = "train", during: str | None = None
+    ) -> Iterator[Iterator[Arrays]]:
+        if split == "test":
+            raise TrainingError("a filter may not be fitted on test episodes")
+        attacks = self._attacks if attacked else ()
+        budgets = [budget for budget in self._budgets if attacked and budget > 0]
+        chosen = Episodes(self._seed, split, np.arange(episodes), budgets or [0])
+        played = rollouts(attacks or [self._calm], chosen, self._shares if attacks else None)
+        return (self._steps(rollout, during) for rollout in played)
+
+    def _steps(self, rollout: Rollout, during: str | None) -> Iterator[Arrays]:
+        simulation = rollout.simulation
+        while not rollout.done:
+            if any(rollout.acting(r).any() for r in ([during] if during else simulation.defenders)):
+                labels = {f"{r}.tampered": rollout.tampered(r) for r in simulation.defenders}
+                yield simulation.knowledge.view(self._owner, rollout.observations) | labels
+            rollout.play_step()
 
     def player(self, stage: str, role: str) -> Any:
         return self._earlier[stage][role]

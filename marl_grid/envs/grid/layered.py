@@ -29,7 +29,12 @@ _SCRIPTS = {
 _FILTERS = {
     "discriminator": ("market", COMMON["discriminator"]),
     **{name: ("market", path) for name, path in Market.catalog.filters.items()},
-    **{name: ("meters", path) for name, path in Meters.catalog.filters.items()},
+    # The grid keeps no record of intervals, which the filters of `evidence` need.
+    **{
+        n: ("meters", path)
+        for n, path in Meters.catalog.filters.items()
+        if ".evidence." not in path
+    },
     **{name: ("spectrum", path) for name, path in Spectrum.catalog.filters.items()},
 }
 SCRIPTS, FILTERS = ({name: f"{__name__}:{name}" for name in kind} for kind in (_SCRIPTS, _FILTERS))

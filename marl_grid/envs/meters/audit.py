@@ -63,7 +63,6 @@ class Audit:
             self.dead |= (self.kwh == self.kwh[:, :1]).all(axis=1)
         earlier = np.arange(len(rows)) - np.searchsorted(self.meter, self.meter)
         self.scored = (earlier >= history) & ~self.dead
-        self.unmetered = np.zeros(len(rows))  # kWh that its feeder supplied on a dead day
         self.suspicion = np.full(len(rows), np.nan)
 
     def feeders(self, of_meter: Mapping[str, str], supply: Readings) -> Feeders:
@@ -125,7 +124,7 @@ class Audit:
         days = days[days["margin"] > 0]
         share = days["gap"] / days.groupby("place")["claim"].transform("sum")
         rows, kwh = days.index.to_numpy(), (days["claim"] * share.clip(upper=1)).to_numpy()
-        self.unmetered[rows], self.scored[rows] = kwh, True
+        self.scored[rows] = True
         self.suspicion[rows] = confidence(days["margin"].to_numpy())
         found = np.bincount(days["place"], kwh, len(feeders.keys))
         return feeders._replace(reported=feeders.reported + found)

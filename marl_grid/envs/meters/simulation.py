@@ -24,7 +24,14 @@ class Meters(Fleet):
         ),
         paths(f"{__package__}.detectors", "Trained", "Neural")
         | paths(f"{__package__}.controls", "Majority", "Logistic", "Boosting", "SVM")
-        | paths(f"{__package__}.balances", "OwnHistory", "FeederBalance"),
+        | paths(f"{__package__}.balances", "OwnHistory", "FeederBalance")
+        | paths(
+            f"{__package__}.evidence.filters",
+            "PeerChange",
+            "IntervalBalance",
+            "Voltage",
+            "Combined",
+        ),
         paths(f"{__package__}.profile", profile="ProfileNetwork"),
     )
     known_by = observations.KNOWN_BY

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from marl_grid.core.arrays import Array, Bools, Floats
+from marl_grid.core.arrays import Floats
 from marl_grid.envs.meters.audit import Audit
 
 SPELL = 14  # days
@@ -47,7 +47,6 @@ def rank_meters(audit: Audit, reasons: Sequence[str]) -> pd.DataFrame:
             "score": np.where(ranked, _worst_spell(audit, meters), np.nan).round(4),
             "flagged_days": hits * ranked,
             "scored_days": judged * ranked,
-            "missing_kwh": np.where(ranked, _missing_kwh(audit, flagged, meters), np.nan).round(1),
             "reason": why,
             "status": status,
         }
@@ -64,15 +63,3 @@ def _worst_spell(audit: Audit, meters: int) -> Floats:
     worst = np.zeros(meters)
     np.maximum.at(worst, meter[whole], ((sums[end] - sums[end - length]) / length)[whole])
     return worst
-
-
-def _missing_kwh(audit: Audit, flagged: Bools, meters: int) -> Array:
-    """How far flagged days fall below the home's median day before its first flag. A home that
-    was flagged from the start is compared with the fleet's median day. A dead day counts what
-    its feeder missed."""
-    days = pd.DataFrame({"meter": audit.meter, "kwh": audit.total, "flagged": flagged})[~audit.dead]
-    clean = days[~days.groupby("meter")["flagged"].cummax()].groupby("meter")["kwh"]
-    usual = clean.median()[clean.size() >= 3].reindex(range(meters)).fillna(days["kwh"].median())
-    fall = np.maximum(usual.to_numpy()[audit.meter] - audit.total, 0)
-    missing = np.where(audit.dead, audit.unmetered, fall)
-    return np.bincount(audit.meter[flagged], missing[flagged], meters)

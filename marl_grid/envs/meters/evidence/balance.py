@@ -66,7 +66,9 @@ def fit_losses(gap: Gap, suspects: Floats | None = None) -> Floats:
     target, causes, weighted = rows[..., :1], rows[..., 1:], rows[..., 1:]
     for _ in range(4):
         gram = weighted.mT @ causes
-        slopes = np.linalg.solve(gram + np.eye(gram.shape[-1]) * (1e-6 * gram + 1e-12), weighted.mT @ target)
+        slopes = np.linalg.solve(
+            gram + np.eye(gram.shape[-1]) * (1e-6 * gram + 1e-12), weighted.mT @ target
+        )
         size = np.abs(target - causes @ slopes)
         weighted = causes / (size + size.mean(axis=2, keepdims=True) + 1e-9)
     return slopes[..., 0]
@@ -109,7 +111,10 @@ def daily_sums(
     stuck = (kwh == 0) | (top & (top.sum(axis=-1, keepdims=True) > 2))
     switches, learned["stuck"] = surprises(np.diff(stuck.astype(np.float32)), learned.get("stuck"))
     weight, gap = weight[:, :, None], gap[:, :, None]
-    return {"reports": products(news * weight, gap, moves), "stuck": products(switches, gap * weight)}
+    return {
+        "reports": products(news * weight, gap, moves),
+        "stuck": products(switches, gap * weight),
+    }
 
 
 def balance_clues(days: Arrays) -> dict[str, Clue]:

@@ -115,24 +115,40 @@ def _scan(series: Floats, gaps: Floats, feeder: Ints, most: Floats) -> tuple[Flo
                     spread = 1 / count + 1 / later
                     for n in range(3):
                         # It must be sudden, and last.
-                        high = min(_mean(sums, counts, n, start, day)[0], sums[day, n] / counts[day, n])
-                        low = max(_mean(sums, counts, n, day, end)[0], _mean(sums, counts, n, day, days)[0])
+                        high = min(
+                            _mean(sums, counts, n, start, day)[0], sums[day, n] / counts[day, n]
+                        )
+                        low = max(
+                            _mean(sums, counts, n, day, end)[0],
+                            _mean(sums, counts, n, day, days)[0],
+                        )
                         fall[n] = high - low
                         errors[n] = fall[n] / np.sqrt(0.12**2 + variance[n] * spread)
                     emptied = 4 * max(fall[2] - fall[1] - 0.4, 0)
                     found[0] = min(1.6 * errors.min() - 7, 4 + errors.min() / 10) - emptied
                     found[1] = -2 - 20 / (2 + max(errors[0], 0))
-                    season = _mean(sums, counts, 4, day, end)[0] / _mean(sums, counts, 4, start, day)[0]
+                    season = (
+                        _mean(sums, counts, 4, day, end)[0] / _mean(sums, counts, 4, start, day)[0]
+                    )
                     lost = before * season - after
                     gap_before, gap_count = _mean(gap_sums, gap_counts, 0, start, day)
                     gap_after, gap_later = _mean(gap_sums, gap_counts, 0, day, end)
                     if gap_count >= 3 and gap_later and lost > 0:
-                        risen, load = gap_after - gap_before, _mean(gap_sums, gap_counts, 1, start, end)[0]
-                        noise = gap_variance[0] * (1 / gap_count + 1 / gap_later) + (0.001 * load) ** 2 + 1e-6
+                        risen, load = (
+                            gap_after - gap_before,
+                            _mean(gap_sums, gap_counts, 1, start, end)[0],
+                        )
+                        noise = (
+                            gap_variance[0] * (1 / gap_count + 1 / gap_later)
+                            + (0.001 * load) ** 2
+                            + 1e-6
+                        )
                         own = variance[3] * spread + (0.12 * before) ** 2 + 1e-6
                         cleared = min(max(lost / 2 - risen, 0) ** 2 / noise / 2, 12)
                         # Several thieves may start at once, so a larger gap says little.
-                        unlike = min((risen - lost) ** 2 / (noise + own) / 2, 12 if risen < lost else 3)
+                        unlike = min(
+                            (risen - lost) ** 2 / (noise + own) / 2, 12 if risen < lost else 3
+                        )
                         found[2] = 1.6 * min(errors[0], risen / np.sqrt(noise)) - 7 - unlike
                         found[:2] -= cleared
                 lasting, known = _mean(gap_sums, gap_counts, 2, day, days)

@@ -15,6 +15,7 @@ from marl_grid.envs.meters.evidence import balance, change, pairs, voltage
 from marl_grid.envs.meters.evidence.clues import NONE, Clue
 from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, steps, surprises
 
+ODDS_SCALE = 4  # log odds above the threshold that give a suspicion of 0.75
 _LEVELS = "daily", "intervals", "voltages"
 
 
@@ -55,7 +56,7 @@ class Combined(Filter):
         if not observations["detector.acts"].any():
             return Filtered({}, state=state)
         clues, state = self.weigh(observations, state)
-        suspicion = confidence((total_odds(clues) - self.weights["threshold"]) / 4)
+        suspicion = confidence((total_odds(clues) - self.weights["threshold"]) / ODDS_SCALE)
         raised = np.maximum(suspicion, observations["detector.suspicion"])
         return Filtered({"detector.suspicion": raised}, {"detector": suspicion > 0.5}, state)
 
@@ -93,6 +94,8 @@ class Combined(Filter):
         if "losses" not in learned:
             learned["losses"] = balance.fit_losses(gap)
         found = {"gap": balance.daily_gap(gap, learned["losses"], kwh)}
+        if "feeder.incomplete" in observations:  # an export may lack some of a feeder's meters
+            found["gap"][observations["feeder.incomplete"]] = np.nan
         if supplied.shape[-1] < LEAST_INTERVALS:
             return found
         news, learned["routine"] = surprises(moves, learned.get("routine"))

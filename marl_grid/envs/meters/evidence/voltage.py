@@ -13,16 +13,19 @@ _LOCAL, _ANSWER = Doubt(0.02, 0.1), Doubt(0.02, 0.08)
 _NEAR = 0.08  # the partial correlation above which two homes' voltages speak for each other
 
 
-def daily_sums(
-    volts: Floats, moves: Floats, news: Floats, gap: Floats, learned: Arrays
-) -> Arrays:
+def daily_sums(volts: Floats, moves: Floats, news: Floats, gap: Floats, learned: Arrays) -> Arrays:
     """`moves` and `news` are the reports' steps, and `gap` the feeder's, with their weights."""
     sags = -np.diff(volts).reshape(*volts.shape[:3], -1)
     known = np.isfinite(sags)
+    covered = known.any(axis=2, keepdims=True)
+    # A voltage with many gaps would seem to answer the loads only weakly.
+    known &= known.sum(axis=3, keepdims=True) >= 0.8 * covered.sum(axis=3, keepdims=True)
     # What all of a feeder's homes share comes from upstream.
-    shared = sags.sum(axis=2, where=known, keepdims=True) / np.maximum(known.sum(2, keepdims=True), 1)
+    shared = sags.sum(axis=2, where=known, keepdims=True) / np.maximum(
+        known.sum(2, keepdims=True), 1
+    )
     sags = np.where(known, sags - shared.astype(np.float32), 0)
-    loads = moves.reshape(sags.shape)
+    loads = moves.reshape(sags.shape) * covered
     if "response" not in learned:
         learned |= _learn(sags, loads)
     rest = (sags - learned["response"] @ loads) * known
@@ -31,7 +34,7 @@ def daily_sums(
     )
     return {
         "local": products(gap[:, :, None], local, rest.reshape(moves.shape)),
-        "answer": products(news, drawn, moves),
+        "answer": products(news * known.reshape(moves.shape), drawn, moves),
     }
 
 
@@ -46,8 +49,9 @@ def _learn(sags: Floats, loads: Floats) -> Arrays:
     response = (sags @ loads.mT) @ inverse(loads, 1e-3)  # each home's sag, by each home's kWh
     precision = inverse(sags, 1e-4)
     # The mean was taken out, so each sag is minus the sum of the others. That says nothing.
-    sums = precision.sum(axis=3, keepdims=True)
-    precision -= sums * sums.mT / sums.sum(axis=2, keepdims=True)
+    measured = 1.0 * sags.any(axis=3, keepdims=True)
+    sums = precision @ measured
+    precision -= sums * sums.mT / (measured.mT @ sums + 1e-12)
     own = np.maximum(np.diagonal(precision, axis1=2, axis2=3)[..., None], 1e-12)
     found = {
         "response": response,
@@ -61,7 +65,6 @@ def _learn(sags: Floats, loads: Floats) -> Arrays:
 def voltage_clues(days: Arrays, learned: Arrays) -> dict[str, Clue]:
     errors, since = standard_errors(days["local"], _LOCAL)
     # One odd voltage makes its neighbours' look odd the other way, so only the oddest counts.
-    size = np.abs(days["local"][..., 0].sum(axis=-1)) / np.sqrt(days["local"][..., 1].sum(-1) + 1e-9)
     size = errors.max(axis=0)
     strongest = (learned["near"] * size[:, :, None]).max(axis=-1)
     errors = np.where(size >= strongest, errors, np.minimum(errors, 3) * size / (strongest + 1e-9))
