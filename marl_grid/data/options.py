@@ -1,9 +1,9 @@
 """What a user can say about meter files. Whatever is left unset is read from the files."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, model_validator
 
 from marl_grid.core.settings import Settings
 
@@ -19,8 +19,8 @@ def unit_named(word: str) -> str | None:
 
 
 def _unit(word: str) -> str:
-    if not (unit := unit_named(word)):
-        raise ValueError(f"should be one of {', '.join(UNITS)}, not {word!r}")
+    if not (unit := "V" if word.lower() in ("v", "volt", "volts") else unit_named(word)):
+        raise ValueError(f"should be one of {', '.join(UNITS)} or V, not {word!r}")
     return unit
 
 
@@ -50,10 +50,14 @@ Zone = Annotated[str, AfterValidator(_zone)]
 class ReadOptions(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # a column or sheet named 2024
 
-    meter: str | None = None  # the column of meter ids
+    meter: str | None = None  # the column of meter ids, or "none"
     time: str | None = None  # the column of stamps, or of times of day beside a date
     date: str | None = None  # the column of dates, where the time of day is elsewhere
-    value: str | None = None  # the column of readings in a long table
+    value: str | None = None  # the column of readings in a long table, or A+B to add columns up
+    channel: str | None = None  # a column that tells kinds of row apart
+    consumption: str | None = None  # its text in the rows to read, or A+B
+    export: str | None = None  # its text in the rows of export, or without it, export's columns
+    negative: Literal["drop", "keep"] = "drop"  # keep: the net flow, with export subtracted
     layout: Literal["long", "wide"] | None = None  # wide: one column a meter
     sheet: str | None = None
     meter_per_file: bool = False  # files without ids are one meter each, named by the file
@@ -66,3 +70,9 @@ class ReadOptions(Settings):
     timezone: Zone | None = None  # of the homes' clocks
     file_timezone: Zone | None = None  # of stamps without an offset, if that is another
     duplicates: Literal["refuse", "first", "last", "mean", "drop"] = "refuse"
+
+    @model_validator(mode="after")
+    def _channel_has_its_rows(self) -> Self:
+        if bool(self.channel) != bool(self.consumption):
+            raise ValueError("channel=COLUMN and consumption=TEXT go together. Set both.")
+        return self

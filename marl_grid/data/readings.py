@@ -1,7 +1,7 @@
 """A data set of meter readings, one row a meter and day."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +15,11 @@ LEFT_OUT = {
     "undated": "undated value",
     "off_grid": "off-grid stamp",
     "negative": "negative value",
-    "generation": "generation value",
+    "generation": "export or generation value",
+    "other_kinds": "other-kind value",
+    "error_codes": "error code",
+    "skipped_hour": "skipped-hour value",
+    "incomplete": "incomplete interval",
     "register_steps": "unusable register step",
     "empty_meters": "empty meter",
 }
@@ -41,6 +45,7 @@ class Readings:
     left_out: dict[str, int] = field(default_factory=dict)  # by the keys of LEFT_OUT
     notes: tuple[str, ...] = ()  # how the files were understood
     tally: Tally | None = None
+    unit: Literal["kWh", "V"] = "kWh"  # of `kwh`
 
     @property
     def interval_minutes(self) -> int:
@@ -49,10 +54,11 @@ class Readings:
     def summary(self) -> dict[str, Any]:
         """Plain figures for JSON. They hold no ids."""
         tally = self.tally or self._count()
+        mean_volts = {"mean_volts": round(tally.total_kwh / max(tally.readings, 1), 6)}
         summary = {
             "meters": len(self.ids),
             "readings": tally.readings,
-            "total_kwh": round(tally.total_kwh, 6),
+            **(mean_volts if self.unit == "V" else {"total_kwh": round(tally.total_kwh, 6)}),
             "interval_minutes": self.interval_minutes,
             "first_day": str(self.day.min()),
             "last_day": str(self.day.max()),
@@ -71,18 +77,20 @@ class Readings:
         pace = "daily" if self.kwh.shape[1] == 1 else f"{self.interval_minutes}-minute"
         notes = f" ({'; '.join(self.notes)})" if self.notes else ""
         left = [many(count, LEFT_OUT[why]) for why, count in facts["left_out"].items() if count]
+        volts = self.unit == "V"
+        size = f"mean {facts['mean_volts']:,.1f} V" if volts else f"{facts['total_kwh']:,.3f} kWh"
         gaps = "no gaps"
         if facts["gaps"]:
             missing = many(facts["missing_intervals"], "missing interval")
             gaps = f"{many(facts['gaps'], 'gap')} with {missing}"
         return (
             f"{many(facts['readings'], f'{pace} reading')} of {many(facts['meters'], 'meter')}, "
-            f"{facts['first_day']} to {facts['last_day']}, {facts['total_kwh']:,.3f} kWh{notes}. "
+            f"{facts['first_day']} to {facts['last_day']}, {size}{notes}. "
             f"Left out: {', '.join(left) or 'nothing'}; {gaps}."
         )
 
     def resampled(self, minutes: int) -> Readings:
-        """Sums over a coarser interval, missing where any part is."""
+        """Sums over a coarser interval, or means of volts. Missing where any part is."""
         now = self.interval_minutes
         if minutes == now:
             return self
@@ -93,7 +101,8 @@ class Readings:
                 f"must be a multiple of theirs and divide a day. Choose from: {valid}."
             )
         parts = self.kwh.reshape(len(self.kwh), DAY_MINUTES // minutes, -1)
-        kwh = parts.sum(axis=2, dtype=np.float64).astype(np.float32)
+        merge = parts.mean if self.unit == "V" else parts.sum
+        kwh = merge(axis=2, dtype=np.float64).astype(np.float32)
         if np.isnan(kwh).all():
             raise InputError(f"Every {minutes}-minute interval lacks a {now}-minute reading.")
         return replace(self, kwh=kwh, tally=None).without_empty()

@@ -67,7 +67,7 @@ TABLES = {
         *([n, m, t, t + HALF, round(v * 1000), 7, 0.2] for n, (m, t, v) in enumerate(EACH)),
     ],
     "long with ends": [["home", "Interval end", "kW"], *([m, t + HALF, v * 2] for m, t, v in EACH)],
-    "unknown names": [["Zähler", "Zeit", "Wert"], *([f"z{m}", t, v] for m, t, v in EACH)],
+    "unknown names": [["Licznik", "Czas", "Odczyt"], *([f"z{m}", t, v] for m, t, v in EACH)],
     "unix times": [
         ["id", "ts", "value"],
         *([m, (t - datetime(1970, 1, 1)) // timedelta(seconds=1), v] for m, t, v in EACH),
@@ -237,7 +237,7 @@ def test_a_blank_in_either_kind_of_consumption_is_missing(load):
     rows[-1][4] = ""
     readings = load(rows)
     assert np.argwhere(np.isnan(readings.kwh)).tolist() == [[3, 0]]
-    assert readings.left_out == {"blanks": 1, "generation": 192}
+    assert readings.left_out == {"blanks": 1, "generation": 192, "incomplete": 1}
 
 
 @pytest.mark.parametrize("first", [0, 1])
@@ -260,11 +260,11 @@ def test_named_columns(load):
 
 
 def test_numeric_ids_are_not_taken_for_a_meter(load):
-    rows = [["Zeit", "Zähler", "Wert"], *([t, 4711, v] for _, t, v in FIRST)]
+    rows = [["Zeit", "Licznik", "Odczyt"], *([t, 4711, v] for _, t, v in FIRST)]
     with pytest.raises(InputError, match="layout=wide, or meter=NAME"):
         load(rows)
-    assert_same(load(rows, meter="Zähler"), 1)
-    assert load(rows, layout="wide").ids.tolist() == ["Wert", "Zähler"]
+    assert_same(load(rows, meter="Licznik"), 1)
+    assert load(rows, layout="wide").ids.tolist() == ["Licznik", "Odczyt"]
 
 
 def test_columns_that_are_no_meters_are_reported(load):

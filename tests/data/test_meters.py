@@ -246,8 +246,6 @@ def test_registers_with_a_gap_a_misreading_and_a_reset(load):
         (table(step="1min"), {}, "1 minutes apart"),
         (table(step="7D"), {}, "10,080 minutes apart"),
         (table([1], start="2024-03-14 10:30"), {}, "interval=MINUTES"),
-        (table() + series(USE[:24], step="1h", meter="b"), {}, "'b' has a reading every 60"),
-        (table(USE) + series(USE[:96], step="15min", meter="b"), {}, "off the 30-minute grid"),
         (table(), {"interval": 60}, "sums nothing"),
         ("id,2024-01-01,2024-01-02\na,2,1\nTotal,2,1\n", {}, "line 3: 'Total'"),
         (table() + series(USE[:48], meter="Total"), {}, "line 50: 'Total'.*twice"),

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from math import prod
 from pathlib import Path
 
@@ -11,17 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from marl_grid.core.errors import InputError
+from marl_grid.data.meanings import words
+from marl_grid.data.meters.channels import MAX_CHANNELS, Channel, RowKinds
+from marl_grid.data.meters.error_codes import blank_error_codes
 from marl_grid.data.meters.layouts import Layout, find_layout
 from marl_grid.data.meters.lookups import parse_labels
-from marl_grid.data.meters.zones import irish_slots
-from marl_grid.data.options import UNITS, ReadOptions, unit_named
-from marl_grid.data.table.cells import Cells, Spelling, Vocabulary, distinct, plain
+from marl_grid.data.meters.times import Times
+from marl_grid.data.options import ReadOptions
+from marl_grid.data.table.cells import Cells, Spelling, plain
 from marl_grid.data.table.columns import Block, Table
-from marl_grid.data.table.stamps import DAY, parse_clocks, parse_stamps
 
 MAX_ID_LENGTH = 200
-_ROLES = ("meter", "stamp", "clock", "label", "channel", "units")
-_CHANNELS = ["gc", "cl", "gg"]  # general use, controlled load, generation
+_ROLES = ("meter", "stamp", "clock", "label")
 
 
 class DataSet:
@@ -31,12 +33,18 @@ class DataSet:
         self.options, self.left_out = options, Counter[str]()
         self.source = str(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
         self.files, self.labels, self.size = list[MeterFile](), dict[str, int](), 0
+        self.channels: dict[Channel, int] = {}
         layouts = [find_layout(path, options) for path in paths]  # before any long work
         for path, layout in zip(paths, layouts, strict=True):
             self.files.append(MeterFile(path, layout, self))
             self.size += sum(prod(block.shape) for block in self.files[-1].blocks)
         if not self.size:
             raise InputError(f"{self.source} has no readings.")
+        # One file that shows its stamps to be ends speaks for the others of its kind.
+        unsaid = [f for f in self.files if f.layout.ends is None and not options.cumulative]
+        ending = [f.layout.header.names for f in unsaid if f.times.closes_with_midnight()]
+        for file in unsaid:
+            file.times.ends |= file.layout.header.names in ending
         self.ids = np.unique(np.concatenate([file.ids for file in self.files]))
         for file in self.files:  # from here on, the meters' codes index all ids
             index = np.searchsorted(self.ids, file.ids).astype(np.min_scalar_type(len(self.ids)))
@@ -48,45 +56,97 @@ class DataSet:
 
 
 class MeterFile:
-    """Its stamps are (row codes, 1), or (row codes, columns) if they vary along a row.
-
-    `wall` has their seconds, NaN where there is no stamp, and `offset` their seconds east of UTC,
-    NaN if the file gives none. Where each column is a meter, the meters' codes are (1, columns).
-    """
-
-    page: np.ndarray  # each stamp's place in the `Timeline`
-    slot: np.ndarray
+    """Where each column is a meter or a channel, the blocks' codes for those are (1, columns)."""
 
     def __init__(self, path: Path, layout: Layout, data: DataSet) -> None:
-        options = data.options
+        options, names = data.options, layout.header.names
         roles = {role: place for role in _ROLES if (place := getattr(layout, role)) is not None}
+        describing = {str(place): place for place in layout.describing}
         spelling = Spelling(options.dates, options.decimal)
-        table = Table(layout.header, spelling, roles, layout.values, data.size)
+        table = Table(layout.header, spelling, roles | describing, layout.values, data.size)
         self.sheet, self.layout, self.blocks = table.sheet, layout, table.blocks
-        # A register is read at an instant, where an interval starts.
-        self.ends = layout.ends and not options.cumulative
-        cells = {role: self._without_notes(role, table.texts(role)) for role in roles}
+        cells = {r: self._without_notes(r, table.texts(r)) for r in roles | describing}
         self.ids = np.array(self._ids(cells, path, options), str)
-        self.wall, self.offset = self._stamps(cells, spelling)
-        if "clock" in cells:
-            self._add_clocks(cells["clock"], options)
-        for block in self.blocks:
-            block.codes.setdefault("meter", np.arange(len(self.ids), dtype=np.int32)[None])
-            block.codes.setdefault("stamp", np.zeros((len(block.lines), 1), np.int32))
-        self.unit = (_one_unit(cells["units"]) if "units" in cells else None) or layout.unit
         if {"label", "meter"} <= roles.keys():
             parse_labels(table, data.labels)
-        if "channel" in cells:
-            self._split_channels(cells["channel"], data.left_out)
+        for block in self.blocks:
+            block.codes.setdefault("meter", np.arange(len(self.ids), dtype=np.int32)[None])
+        self.times = Times(layout, cells, self.blocks, options)
+        # A register is read at an instant, where an interval starts.
+        self.times.ends &= options.stamps != "start" and not options.cumulative
+        self.unit, rows = layout.unit, [Channel()]
+        if describing and self.blocks:
+            columns = {role: (names[place], cells[role]) for role, place in describing.items()}
+            kinds = RowKinds(self.blocks, columns, options)
+            unit = kinds.keep_wanted(self.blocks, data.left_out)
+            self.unit = options.unit or unit or self.unit
+            rows = [
+                Channel(one.part, int(s)) for one, s in zip(kinds.said, kinds.signs, strict=True)
+            ]
+        if not self.unit and "power" in words(names[layout.values[0]]):
+            problem = "names no unit. Set unit=kW, unit=W or unit=kWh."
+            raise layout.header.error(f"column '{names[layout.values[0]]}' {problem}")
+        self._number_channels(rows, data.channels)
+        if layout.meter_guessed and layout.across != "stamps":
+            self._check_guessed_ids(cells["meter"], path, options)
+        codes = blank_error_codes(self.blocks, options.unit == "V")
+        data.left_out.update(error_codes=codes, blanks=-codes)  # they are blanks from here on
+
+    def _number_channels(self, rows: list[Channel], known: dict[Channel, int]) -> None:
+        """`rows` has the channel of each kind of row. Columns may divide it further."""
+        layout, columns = self.layout, [Channel()]
+        if not layout.across:
+            signs = [-1 if place in layout.exports else 1 for place in layout.values]
+            columns = [
+                Channel((one.part or name) if signs.count(sign) > 1 else "", sign)
+                for name, one, sign in zip(
+                    layout.value_names, layout.value_meanings, signs, strict=True
+                )
+            ]
+            if len(set(columns)) < len(columns):
+                columns = [*map(Channel, layout.value_names, signs, strict=True)]
+        codes = np.zeros((len(rows), len(columns)), np.uint8)
+        for (r, row), (c, column) in product(enumerate(rows), enumerate(columns)):
+            if row.sign:
+                channel = Channel(row.part + column.part, min(row.sign, column.sign))
+                codes[r, c] = known.setdefault(channel, len(known))
+            if len(known) > MAX_CHANNELS:
+                raise InputError(
+                    f"{self.sheet.source} splits a meter into over {MAX_CHANNELS} parts."
+                )
+        for block in self.blocks:
+            kind = block.codes.pop("kind", np.zeros((1, 1), int))
+            block.codes["channel"] = codes[kind[:, 0]]
+
+    def _check_guessed_ids(self, ids: Cells, path: Path, options: ReadOptions) -> None:
+        """A few words under an unknown name may be the readings' status or direction."""
+        if not 1 < ids.present.sum() <= 6 or ids.match(r"\d").any():
+            return
+        seen = np.zeros((len(self.ids), len(self.times.wall)), bool)
+        for block in self.blocks:
+            seen[block.codes["meter"], block.codes["stamp"]] = True
+        wall = np.where(seen[ids.present], self.times.wall[:, 0], np.nan)
+        first, last = np.fmin.reduce(wall, axis=1), np.fmax.reduce(wall, axis=1)
+        name = self.layout.header.names[self.layout.meter or 0]
+        fix = f"channel='{name}' and consumption= to the text of the rows to read"
+        if (seen.sum(axis=0) > 1).mean() < 0.05:  # they take turns, as no meters do
+            if np.sort(first)[1] < last[first.argsort()[0]]:
+                self.layout.meter, self.ids = None, np.array([_only_id(path, options)])
+                for block in self.blocks:
+                    block.codes["meter"] = np.zeros((1, 1), np.int32)
+                return
+            fix = "meter=none"
+        problem = f"may be a meter, or a kind of reading. Set meter='{name}', or else {fix}."
+        raise ids.error(int(ids.present.argmax()), problem)
 
     def _without_notes(self, role: str, cells: Cells) -> Cells:
         """A footnote under the table is no error, as long as it stands beside no value."""
         if role != "meter":
             cells = cells.without_placeholders()
-        if role in ("meter", "channel"):
+        if role == "meter":
             empty = self._beside_values(role, ~cells.present)
             cells.refuse(empty, "is empty, but the row has readings.")
-        if self.layout.across == "stamps":
+        if self.layout.across == "stamps" or role not in _ROLES:
             return cells
         wordy = cells.match(r"\pL \pL|^[#*]" if role == "meter" else r"^\D+$|\pL{4}.*\pL{4}|^[#*]")
         notes = wordy & ~self._beside_values(role, wordy)
@@ -116,7 +176,7 @@ class MeterFile:
         elif self.layout.across == "meters":
             ids = self.layout.value_names
         else:
-            ids = [Path(path.name.removesuffix(".gz")).stem if options.meter_per_file else "meter"]
+            ids = [_only_id(path, options)]
         if max(map(len, ids), default=0) > MAX_ID_LENGTH:
             raise InputError(
                 f"{self.sheet.source} has a meter id of over {MAX_ID_LENGTH} characters. "
@@ -124,54 +184,6 @@ class MeterFile:
             )
         return plain(pa.array(ids, pa.string())).to_pylist()
 
-    def _stamps(self, cells: dict[str, Cells], spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
-        layout = self.layout
-        if layout.across == "stamps":
-            names, line = layout.value_names, layout.header.line or 0
-            heads = Cells.of(self.sheet, pa.array(names), lambda index: (line, names[index]))
-            wall, offset = parse_stamps(heads, spelling)
-            return wall[None], offset[None]
-        if layout.coded:
-            wall, offset = irish_slots(cells["stamp"])
-        else:
-            wall, offset = parse_stamps(cells["stamp"], spelling, usual=layout.usual_dates)
-        if layout.clocks is None:
-            return wall[:, None], offset[:, None]
-        wall = wall[:, None] // DAY * DAY + layout.clocks
-        return wall, np.full_like(wall, np.nan)  # a midnight's offset may not last the day
 
-    def _add_clocks(self, cells: Cells, options: ReadOptions) -> None:
-        """Make a stamp of each pair of a date and a time of day that occurs."""
-        clocks, pairs = parse_clocks(cells), Vocabulary()
-        if not options.stamps and not options.cumulative:
-            self.ends |= DAY in clocks and 0 not in clocks
-        for block in self.blocks:
-            day = block.codes.get("stamp", np.zeros(1)).astype(np.int64)
-            pair = day * len(clocks) + block.codes.pop("clock")
-            block.codes["stamp"] = pairs.add(*distinct(pa.array(pair[:, 0])))[:, None]
-        day, clock = np.divmod(pairs.texts().cast(pa.int64()).to_numpy(), len(clocks))
-        self.wall = self.wall[day] // DAY * DAY + clocks[clock, None]
-        self.offset = np.full_like(self.wall, np.nan)
-
-    def _split_channels(self, cells: Cells, left_out: Counter[str]) -> None:
-        """Keep Ausgrid's two kinds of consumption, and count the generation that is dropped."""
-        found = pc.index_in(pc.ascii_lower(cells.texts), pa.array(_CHANNELS))
-        found = found.fill_null(-1).to_numpy()
-        cells.refuse(cells.present & (found < 0), "is not GC, CL or GG.")
-        for block in self.blocks:
-            block.codes["channel"] = found[block.codes["channel"]]
-            channel = block.codes["channel"][:, 0]
-            left_out["generation"] += int((~np.isnan(block.values[channel == 2])).sum())
-            keep = np.isin(channel, (0, 1))
-            block.numbers, block.picks = block.values[keep].T, None
-            block.lines = np.asarray(block.lines)[keep]
-            block.codes = {r: c[keep] if len(c) == len(keep) else c for r, c in block.codes.items()}
-
-
-def _one_unit(cells: Cells) -> str | None:
-    units = np.array([unit_named(text) or "" for text in cells.texts.to_pylist()], str)
-    problem = f"is not a unit of electricity ({', '.join(UNITS)}). Remove its rows, or set unit=."
-    cells.refuse(cells.present & (units == ""), problem)
-    unit = next(filter(None, units.tolist()), None)
-    cells.refuse(cells.present & (units != unit), f"follows {unit}. Give each unit its own file.")
-    return unit
+def _only_id(path: Path, options: ReadOptions) -> str:
+    return Path(path.name.removesuffix(".gz")).stem if options.meter_per_file else "meter"

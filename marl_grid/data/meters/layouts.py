@@ -8,50 +8,30 @@ from typing import Literal
 import numpy as np
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.options import DateOrder, ReadOptions, unit_named
+from marl_grid.data.meanings import Meaning, meanings, words
+from marl_grid.data.meters.channels import describing_columns
+from marl_grid.data.meters.names import (
+    ENDS,
+    FEEDER_METER_NAMES,
+    HOUR_NAMES,
+    LABEL_NAMES,
+    METER_NAMES,
+    OTHERS,
+    SLOT_NAMES,
+    STARTS,
+    STATUS_TEXT,
+    TIME_NAMES,
+)
+from marl_grid.data.meters.standards import open_readings
+from marl_grid.data.meters.values import find_values
+from marl_grid.data.options import DateOrder, ReadOptions
 from marl_grid.data.table.header import DATED, Header, NoTable, header_by_times, kind_of
-from marl_grid.data.table.sheets import Sheet, name_key, open_sheets
+from marl_grid.data.table.sheets import Sheet, name_key
 from marl_grid.data.table.stamps import DAY, time_of_day
 
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", text).casefold())
-
-
-_OWNERS = _words(
-    "meter lclid consno mpan mprn nmi pod ean cups household home house customer consumer client "
-    "device site building user account serial"
-)
-# Best first: a table may have both a meter and a customer, or both a meter and a row's id.
-METER_NAMES = [
-    *(owner + end for owner in _OWNERS for end in ("id", "", "no", "number", "serial", "name")),
-    *("id", "dataid", "name"),
-]
-LABEL_NAMES = _words("flag label theft thief istheft isthief fraud class target")
-_TIME_NAMES = _words("timestamp datetime time date day ts tstp start epoch unix unixtime")
-_HOUR_NAMES = _words("hour hr hourending hourofday")
-_STARTS, _ENDS = {"start", "from", "begin"}, {"end", "ending", "to", "until", "stop"}
-_MEASURES = set(
-    _words(
-        "kwh wh mwh kw w mw usage use consumption consumed energy value values reading readings "
-        "load demand power import imported register cumulative electricity quantity"
-    )
-)
-_QUALIFIERS = set(_words("hh per half hour in active meter interval total net daily avg mean"))
-_OTHERS = set(
-    _words(
-        "cost price rate tariff export exported generation generated production solar pv gas water "
-        "temperature temp humidity voltage current reactive kvar kvarh kva factor frequency "
-        "quality status flag type unit units uom note notes comment estimated duration postcode "
-        "index unnamed year month weekday stdortou acorn currency"
-    )
-)
 _DECIMAL = re.compile(r"\d*[.,]0*[1-9]\d*")
-_UNIT = re.compile(
-    r"(?:(kilo|mega|k(?=w)|(?<![a-z])[km])[ _-]?|(?<![a-z])|(?=wh))(w)(?:atts?)?"
-    r"(?:[ _.·-]?(h)(?:ours?|rs?)?)?(?![a-z])",
-    re.IGNORECASE,
-)
+# How many numbered slots a day has, by the number of columns. Some leave room for a 25th hour.
+_SLOTS = {n + spare: n for n in (24, 48, 96, 144, 288) for spare in (0, n // 24)}
 
 
 @dataclass
@@ -62,15 +42,18 @@ class Layout:
     values: list[int] = field(default_factory=list)
     across: Literal["meters", "stamps", "clocks"] | None = None  # what the values' names are
     clocks: np.ndarray | None = None  # seconds from midnight of each value column
+    slot_seconds: int | None = None  # if those columns are numbered
+    exports: list[int] = field(default_factory=list)  # those of `values` that are subtracted
     meter: int | None = None
+    meter_guessed: bool = False  # from its texts, since its name is unknown
     stamp: int | None = None
     clock: int | None = None
     label: int | None = None
-    channel: int | None = None  # Ausgrid's GC, CL and GG
-    units: int | None = None
+    describing: list[int] = field(default_factory=list)  # columns of units, directions and such
     coded: bool = False  # stamps are the Irish trial's day and slot
     unit: str | None = None
-    ends: bool = False  # stamps mark the end of their interval
+    ends: bool | None = None  # whether stamps mark the end of their interval, if anything says
+    in_gmt: bool = False  # all year
     usual_dates: DateOrder | None = None
     passed_over: int = 0  # columns of numbers that stand among the meters, such as a total
 
@@ -78,11 +61,15 @@ class Layout:
     def value_names(self) -> list[str]:
         return [self.header.names[place] for place in self.values]
 
+    @property
+    def value_meanings(self) -> list[Meaning]:
+        return [] if self.across in ("stamps", "clocks") else meanings(self.value_names)
+
 
 def find_layout(path: Path, options: ReadOptions) -> Layout:
     """That of the file's one table of readings. A workbook may have notes on other sheets."""
     found, failures = [], []
-    for sheet in open_sheets(path, options.sheet):
+    for sheet in open_readings(path, options.sheet):
         try:
             found.append(_layout(sheet, options))
         except NoTable as failure:
@@ -97,8 +84,8 @@ def find_layout(path: Path, options: ReadOptions) -> Layout:
 
 def _layout(sheet: Sheet, options: ReadOptions) -> Layout:
     named = [name_key(name) for name in (options.time, options.date) if name]
-    header = header_by_times(sheet, {*_TIME_NAMES, *named})
-    layout = Layout(header, meter=_chosen(header, options, "meter"))
+    header = header_by_times(sheet, {*TIME_NAMES, *named})
+    layout = Layout(header)
     kinds = [kind_of(name) for name in header.names]
     dates = [place for place, kind in enumerate(kinds) if kind in DATED]
     clocks = [place for place, kind in enumerate(kinds) if kind == "clock"]
@@ -107,17 +94,17 @@ def _layout(sheet: Sheet, options: ReadOptions) -> Layout:
         layout.label = header.named(LABEL_NAMES)
         if "clock" in header.kinds:
             layout.clock = header.kinds.index("clock")
-        _find_meter(layout)
+        _find_meter(layout, options)
     elif not set(header.kinds) & set(DATED) and header.line is None:
         layout.meter, layout.stamp, layout.values, layout.coded = 0, 1, [2], True
+        layout.unit = "kWh"
     else:
         _find_times(layout, options)
-        _find_meter(layout)
+        _find_meter(layout, options)
         if len(clocks) > 1:
             _day_rows(layout, clocks, np.array([time_of_day(header.names[p]) for p in clocks]))
         elif not _numbered_slots(layout):
             _find_values(layout, options)
-    layout.units = None if options.unit else header.named(["unit", "units", "uom"])
     layout.unit = options.unit or layout.unit or _unit_in_names(layout)
     layout.ends = options.stamps == "end" if options.stamps else layout.ends
     return layout
@@ -127,8 +114,8 @@ def _chosen(header: Header, options: ReadOptions, option: str) -> int | None:
     return None if (name := getattr(options, option)) is None else header.find(option, name)
 
 
-def _has(header: Header, place: int, words: set[str]) -> bool:
-    return not words.isdisjoint(_words(header.names[place]))
+def _has(header: Header, place: int, known: set[str]) -> bool:
+    return not known.isdisjoint(words(header.names[place]))
 
 
 def _find_times(layout: Layout, options: ReadOptions) -> None:
@@ -136,9 +123,9 @@ def _find_times(layout: Layout, options: ReadOptions) -> None:
 
     def choose(option: str, *kinds: str) -> int | None:
         places = [place for place, kind in enumerate(header.kinds) if kind in kinds]
-        places = [p for p in places if not _has(header, p, _ENDS)] or places
-        places = [p for p in places if _has(header, p, _STARTS)] or places
-        places = [p for p in places if name_key(header.names[p]) in _TIME_NAMES] or places
+        places = [p for p in places if not _has(header, p, ENDS)] or places
+        places = [p for p in places if _has(header, p, STARTS)] or places
+        places = [p for p in places if name_key(header.names[p]) in TIME_NAMES] or places
         return header.only(option, f"{option}s", places)
 
     time, date = _chosen(header, options, "time"), _chosen(header, options, "date")
@@ -150,35 +137,62 @@ def _find_times(layout: Layout, options: ReadOptions) -> None:
         layout.stamp = choose("date", *DATED) if date is None else date
         layout.clock = choose("time", "clock") if time is None else time
         if layout.clock is None:
-            layout.clock = header.named(_HOUR_NAMES)
+            layout.clock = _numbering_column(header)
     if layout.stamp is None:
         raise InputError(f"{header.sheet.source} has no column of dates. Set date=NAME.")
-    layout.ends = _has(header, layout.stamp if layout.clock is None else layout.clock, _ENDS)
+    for ends, marks in ((False, STARTS), (True, ENDS)):
+        if _has(header, layout.stamp if layout.clock is None else layout.clock, marks):
+            layout.ends = ends
 
 
-def _find_meter(layout: Layout) -> None:
-    header = layout.header
-    if layout.meter is None:
+def _numbering_column(header: Header) -> int | None:
+    """One that counts each day's hours or intervals."""
+    for place, name in enumerate(header.names):
+        key, numbers = "".join(words(name)), {*filter(str.isdigit, header.sample[place])}
+        # An "Interval" that is always 30 is the length, and "Time" is Norwegian for hour.
+        counts = header.kinds[place] == "number" and len(numbers) > 4
+        if key in HOUR_NAMES or (counts and key in (*SLOT_NAMES, "time")):
+            return place
+    return None
+
+
+def _find_meter(layout: Layout, options: ReadOptions) -> None:
+    """And the columns that describe the rows, which must not pass for ids."""
+    header, no_ids = layout.header, (options.meter or "").lower() == "none"
+    channel = _chosen(header, options, "channel")
+    if not no_ids and (meter := _chosen(header, options, "meter")) is None:
         # A column of decimals is a meter called "Home", not a column of homes.
         skip = {p for p, cells in enumerate(header.sample) if any(map(_DECIMAL.fullmatch, cells))}
-        layout.meter = header.named(METER_NAMES, skip)
-    if layout.meter is None:
-        texts = [place for place, kind in enumerate(header.kinds) if kind == "text"]
-        texts = [p for p in texts if p not in layout.values and not _has(header, p, _OTHERS)]
-        texts = [p for p in texts if not _has(header, p, _MEASURES) and p != layout.label]
+        meter = header.named(
+            METER_NAMES + FEEDER_METER_NAMES, skip if channel is None else {*skip, channel}
+        )
+    layout.meter = None if no_ids else meter
+    taken = {layout.meter, layout.stamp, layout.clock, layout.label, channel, *layout.values}
+    taken |= {p for p, name in enumerate(header.names) if name == options.value}
+    layout.describing = describing_columns(header, taken) + ([] if channel is None else [channel])
+    if layout.meter is None and not no_ids:
+        free = [p for p in range(len(header.names)) if p not in (*taken, *layout.describing)]
+        texts = [p for p in free if header.kinds[p] == "text" and not _has(header, p, OTHERS)]
+        texts = [p for p in texts if not meanings([header.names[p]])[0].measure]
+        texts = [p for p in texts if not _is_status(header.sample[p])]
         if not texts and layout.across == "stamps" and layout.clock is None:
-            texts = sorted(set(range(len(header.names))) - {*layout.values, layout.label})
-        layout.meter = header.only("meter", "meter ids", texts)
+            texts = free
+        layout.meter = header.only("meter", "meter ids", texts, ", or meter=none if none does")
+        layout.meter_guessed = layout.meter is not None
+
+
+def _is_status(cells: list[str]) -> bool:
+    texts = {"".join(words(cell)) for cell in cells} - {""}
+    return all(len(text) > 1 and re.fullmatch(STATUS_TEXT, text) for text in texts)
 
 
 def _day_rows(layout: Layout, places: list[int], clocks: np.ndarray) -> None:
     layout.values, layout.across, layout.clock = places, "clocks", None
-    layout.channel = layout.header.named(["consumptioncategory"])
-    if layout.channel is not None:
-        layout.usual_dates = "day-first"
+    if ausgrid := layout.header.named(["consumptioncategory"]) is not None:
+        layout.usual_dates, layout.unit = "day-first", "kWh"
     # Midnight closes the day in Ausgrid's files, and where it follows the other times in order.
     last = len(clocks) > 2 and clocks[-1] == 0 and (np.diff(clocks[:-1]) > 0).all()
-    layout.ends = bool(layout.channel is not None or last or (DAY in clocks and 0 not in clocks))
+    layout.ends = bool(ausgrid or last or (DAY in clocks and 0 not in clocks))
     layout.clocks = np.where(clocks == 0, DAY, clocks) if layout.ends else clocks
 
 
@@ -190,83 +204,45 @@ def _numbered_slots(layout: Layout) -> bool:
         if (match := re.fullmatch(r"\D*(\d{1,3})", name))
     }
     slots = np.array([*found.values()])
-    if layout.meter is None or len(slots) not in (24, 48, 96, 144, 288) or slots.min() > 1:
+    if layout.meter is None or len(slots) not in _SLOTS or slots.min() > 1:
         return False
     if np.ptp(slots) >= len(slots):
         return False
     layout.values, layout.across = [*found], "clocks"
-    layout.clocks = (slots - slots.min()) * DAY / len(slots)
+    layout.slot_seconds = DAY // _SLOTS[len(slots)]
+    layout.clocks = (slots - slots.min()) * float(layout.slot_seconds)
     return True
 
 
 def _find_values(layout: Layout, options: ReadOptions) -> None:
-    """One column of values, or one for each meter."""
-    header = layout.header
-    value = _chosen(header, options, "value")
-    taken = (layout.meter, layout.stamp, layout.clock, value)
-    free = [place for place, name in enumerate(header.names) if name and place not in taken]
-    free = [p for p in free if name_key(header.names[p]) not in _TIME_NAMES + _HOUR_NAMES]
-    numeric = [place for place in free if header.kinds[place] in ("number", "empty")]
-    uci = [p for p in numeric if re.fullmatch(r"mt\d{3}", name_key(header.names[p]))]
-    if uci and uci == numeric and value is None:
-        layout.meter, layout.values, layout.across = None, uci, "meters"
-        layout.unit, layout.ends = "kW", True
-    elif options.layout == "wide":
-        if layout.meter is not None and header.kinds[layout.meter] == "number":
-            numeric.append(layout.meter)
-        layout.meter, layout.values, layout.across = None, numeric, "meters"
-    elif value is None:
-        usable = [place for place in numeric if not _has(header, place, _OTHERS)]
-        usable = [p for p in usable if name_key(header.names[p]) not in ("total", "sum")] or usable
-        plain = [p for p in free if _is_measure(header.names[p]) and header.kinds[p] not in DATED]
-        if not plain and layout.meter is None and options.layout is None and usable[1:]:
-            _refuse_hidden_ids(header, usable)
-            layout.values, layout.across = usable, "meters"
-            layout.passed_over = len(numeric) - len(usable)
-        else:
-            places = plain or [p for p in usable if _has(header, p, _MEASURES)] or usable
-            places = [p for p in places if header.kinds[p] != "empty"] or places
-            places = [p for p in places if _has(header, p, {"kwh", "wh", "mwh"})] or places
-            if header.line is None and len(places) == 2 and layout.meter is None:
-                layout.meter = places.pop(0)
-            value = header.only("value", "readings", places, ", or layout=wide if each is a meter")
-    if value is not None and not layout.values:
-        layout.values = [value]
+    taken = [layout.stamp, layout.clock, *layout.describing]
+    found = find_values(layout.header, layout.meter, taken, options)
+    if found.meter != layout.meter:
+        layout.meter, layout.meter_guessed = found.meter, False
+    layout.values, layout.exports = [*found.places, *found.exports], [*found.exports]
+    layout.across, layout.passed_over = "meters" if found.each_a_meter else None, found.passed_over
     if not layout.values:
-        raise InputError(f"{header.sheet.source} has no column of readings. Set value=NAME.")
-    layout.ends |= name_key(layout.value_names[0]).startswith("kwhhh")  # London's
-
-
-def _is_measure(name: str) -> bool:
-    """Whether a name says what is measured, and nothing that could name a meter."""
-    words = set(_words(name))
-    return bool(words & _MEASURES) and words <= _MEASURES | _QUALIFIERS
-
-
-def _refuse_hidden_ids(header: Header, places: list[int]) -> None:
-    """A column of numeric ids under an unknown name must not be summed as a meter's readings."""
-    columns = [header.sample[place] for place in places]
-    fixed = [len(set(cells)) == 1 and re.fullmatch(r"\d*[1-9]\d*", cells[0]) for cells in columns]
-    if header.line is None or (len(places) < 4 and sum(map(bool, fixed)) == 1):
-        one, two = (header.names[place] for place in places[:2])
-        raise header.error(
-            f"columns '{one}' and '{two}' could be two meters, or ids and readings. "
-            "Set layout=wide, or meter=NAME value=NAME."
-        )
+        raise InputError(f"{layout.header.sheet.source} has no column of readings. Set value=NAME.")
+    keys = [*map(name_key, layout.value_names)]
+    if layout.across and all(re.fullmatch(r"mt\d{3}", key) for key in keys):  # UCI's
+        layout.unit, layout.ends = "kW", True
+    if "kwhhh" in keys[0]:  # London's
+        layout.ends = layout.in_gmt = True
 
 
 def _unit_in_names(layout: Layout) -> str | None:
     header, names = layout.header, layout.value_names
+    said = layout.value_meanings
+    if volts := [name for name, one in zip(names, said, strict=False) if one.quantity == "volts"]:
+        raise header.error(f"column '{volts[0]}' holds volts. Set unit=V, or else unit=kWh.")
     found = {
-        unit_named("".join(part[:1] for part in match.groups("")))
-        for name in names
-        for match in _UNIT.finditer(name)
+        one.unit
+        for name, one in zip(names, said, strict=False)
         # A bare W may be part of a meter's name, as in "Block W".
-        if match[0].strip().lower() != "w" or not layout.across or "(w)" in name.lower()
+        if one.unit and not (layout.across and re.search(r"(?i)(^|[ _-])w\d*($|[ _-])", name))
     }
     if len(found) > 1:
-        units = " and ".join(sorted(map(str, found)))
-        raise header.error(f"the columns name {units}. Set value=NAME or unit=.")
-    if not found and layout.units is None and _has(header, layout.values[0], {"power"}):
-        raise header.error(f"column '{names[0]}' names no unit. Set unit=kW, unit=W or unit=kWh.")
+        raise header.error(
+            f"the columns name {' and '.join(sorted(found))}. Set value=NAME or unit=."
+        )
     return found.pop() if found else None

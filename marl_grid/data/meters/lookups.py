@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.meters.layouts import LABEL_NAMES, METER_NAMES
+from marl_grid.data.meters.names import FEEDER_NAMES, LABEL_NAMES, METER_NAMES
 from marl_grid.data.table.cells import Spelling
 from marl_grid.data.table.columns import Table
 from marl_grid.data.table.header import header_by_names
@@ -14,11 +14,6 @@ _LABELS = {
     **dict.fromkeys(["1", "1.0", "true", "yes", "y", "theft", "thief", "fraud"], 1),
     **dict.fromkeys(["0", "0.0", "false", "no", "n", "honest", "normal"], 0),
 }
-_FEEDER_NAMES = [
-    group + end
-    for group in ("feeder", "transformer", "substation", "circuit", "area", "group")
-    for end in ("id", "", "no", "number", "name")
-]
 
 
 def read_labels(path: str | Path) -> dict[str, int]:
@@ -28,7 +23,7 @@ def read_labels(path: str | Path) -> dict[str, int]:
 
 def read_feeders(path: str | Path) -> dict[str, str]:
     """The feeder of each meter, by id. Meters with an empty feeder are absent."""
-    table = _read_pairs(Path(path), "feeder", _FEEDER_NAMES)
+    table = _read_pairs(Path(path), "feeder", FEEDER_NAMES)
     feeders = table.texts("feeder").without_placeholders().texts.to_pylist()
     return _by_meter(table, "feeder", [feeder or None for feeder in feeders], {})
 

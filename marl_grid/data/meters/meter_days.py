@@ -1,6 +1,7 @@
 """Lay the files' values out by meter, day and slot, with one value in each cell."""
 
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from itertools import pairwise
 from math import prod
 
@@ -8,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from marl_grid.core.errors import InputError
+from marl_grid.data.meters.conflicts import conflict
 from marl_grid.data.meters.files import DataSet, MeterFile
-from marl_grid.data.meters.timeline import OFF_GRID, UNDATED, Timeline
+from marl_grid.data.meters.timeline import OFF_GRID, SKIPPED, UNDATED, Timeline
 from marl_grid.data.table.columns import MAX_VALUES, Block
 from marl_grid.data.table.stamps import DAY
 
@@ -17,11 +19,14 @@ CHUNK = 1 << 17  # cells worked on at a time, which stay in the processor's cach
 
 
 class MeterDays:
-    """A row for each meter and page, in that order. Empties the files to free their memory."""
+    """A row for each series and page, in that order. A series is one channel of a meter.
+
+    Empties the files to free their memory.
+    """
 
     def __init__(self, data: DataSet, timeline: Timeline) -> None:
         self.data, self.timeline, self.slots = data, timeline, DAY // timeline.seconds
-        self._channels = 2 if any(file.layout.channel is not None for file in data.files) else 1
+        self._channels = len(data.channels)
         self._pages = len(timeline.day)
         given = self._count_values()
         self._keys, self._row_of = self._find_rows()
@@ -33,23 +38,23 @@ class MeterDays:
         self.values = self._fill(given)  # float64 (rows, slots), NaN where missing
         for file in data.files:
             file.blocks.clear()
-        if self._channels > 1:
-            self._add_channels()
-        meters = np.arange(len(data.ids) + 1)
-        if isinstance(self._keys, range):
-            self.first = meters * self._pages  # each meter's first row, and lastly the end
-            pages = np.arange(self._pages, dtype=np.min_scalar_type(self._pages))
-            self.page = np.tile(pages, len(data.ids))
-        else:
-            self.first = np.searchsorted(self._keys, meters * self._pages)
-            self.page = self._keys % max(self._pages, 1)
+        self.index_rows(self._keys, len(data.ids) * self._channels)
         del self._keys, self._row_of
 
-    def chunks(self) -> Iterator[tuple[slice, slice]]:
-        """Some whole meters at a time, and their rows."""
+    def index_rows(self, keys: np.ndarray | range, series: int) -> None:
+        """Set `first`, each series' first row and lastly the end, and each row's `page`."""
+        self.first = np.arange(series + 1) * self._pages
+        if isinstance(keys, range):
+            pages = np.arange(self._pages, dtype=np.min_scalar_type(self._pages))
+            self.page = np.tile(pages, series)
+        else:
+            self.first, self.page = np.searchsorted(keys, self.first), keys % max(self._pages, 1)
+
+    def chunks(self, together: int = 1) -> Iterator[tuple[slice, slice]]:
+        """Some whole series at a time, in multiples of `together`, and their rows."""
         marks = np.arange(0, self.first[-1], CHUNK // self.slots)
-        cuts = np.unique(np.searchsorted(self.first, marks, "right") - 1)
-        for low, high in pairwise([*cuts, len(self.first) - 1]):
+        cuts = (np.searchsorted(self.first, marks, "right") - 1) // together * together
+        for low, high in pairwise([*np.unique(cuts), len(self.first) - 1]):
             yield slice(low, high), slice(self.first[low], self.first[high])
 
     def _count_values(self) -> int:
@@ -58,34 +63,37 @@ class MeterDays:
         for file, block in self.data.blocks():
             left_out["blanks"] += (blanks := block.count(np.isnan(block.numbers)))
             placed += prod(block.shape) - blanks
-            if file.page.min(initial=0) < 0 or ids[0] == "":
+            if file.times.page.min(initial=0) < 0 or ids[0] == "":
                 given = ~np.isnan(block.values)
-                page = file.page.take(block.codes["stamp"][:, 0], axis=0)
+                page = file.times.page.take(block.codes["stamp"][:, 0], axis=0)
                 empty_row = (page == UNDATED) | (ids == "").take(block.codes["meter"])
                 placed -= int(np.count_nonzero(given & (page < 0)))
                 left_out["blanks"] -= int(np.count_nonzero(~given & empty_row))
                 left_out["undated"] += int(np.count_nonzero(given & (page == UNDATED)))
+                left_out["skipped_hour"] += int(np.count_nonzero(given & (page == SKIPPED)))
                 if (stray := given & (page == OFF_GRID)).any():
                     strays.append(self._strays(file, block, stray))
         if strays:
             self._judge_strays(pd.concat(strays, ignore_index=True))
         return placed
 
-    def _parts(self) -> Iterator[tuple[MeterFile, Block, *tuple[np.ndarray, ...]]]:
+    def _parts(
+        self,
+    ) -> Iterator[tuple[MeterFile, Block, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
         """Some columns of a block at a time: their values, pages and slots, and row keys."""
         for file, block in self.data.blocks():
-            stamp = block.codes["stamp"][:, 0] if len(file.page) > 1 else [0]
-            meter = block.codes["meter"].T * np.intp(self._pages)
+            stamp = block.codes["stamp"][:, 0] if len(file.times.page) > 1 else [0]
+            series = block.codes["meter"].T * np.intp(self._channels)
+            if self._channels > 1:
+                series = series + block.codes["channel"].T
             width = CHUNK // max(len(block.lines), 1) + 1
             for start in range(0, block.shape[1], width):
                 page, slot, first = (
                     part[start : start + width] if len(part) > 1 else part
-                    for part in (file.page.T, file.slot.T, meter)
+                    for part in (file.times.page.T, file.times.slot.T, series)
                 )
                 page, slot = page.take(stamp, axis=1), slot.take(stamp, axis=1)
-                key = first + page
-                if self._channels > 1:
-                    key = key * 2 + block.codes.get("channel", np.zeros(1, int)).T
+                key = first * self._pages + page
                 yield file, block, block.columns(slice(start, start + width)), page, slot, key
 
     def _find_rows(self) -> tuple[np.ndarray | range, np.ndarray | None]:
@@ -109,7 +117,7 @@ class MeterDays:
         return np.flatnonzero(used), np.cumsum(used, dtype=np.int32) - 1
 
     def _strays(self, file: MeterFile, block: Block, stray: np.ndarray) -> pd.DataFrame:
-        day = file.wall[block.codes["stamp"][:, 0]] // DAY
+        day = file.times.wall[block.codes["stamp"][:, 0]] // DAY
         meter, day, _ = np.broadcast_arrays(block.codes["meter"], day, stray)
         line = np.asarray(block.lines)[np.nonzero(stray)[0]]
         columns = {"meter": meter[stray], "day": day[stray], "line": line}
@@ -160,7 +168,7 @@ class MeterDays:
             for _, _, values, cell in self._cells():
                 # Close is equal: the same reading may come as text and as a 32-bit float.
                 disputed[cell[np.abs(cells[cell] - values) > 2e-7 * np.abs(values)]] = True
-            conflicts = self._settle(cells, disputed) if disputed.any() else 0
+            conflicts = self._settle(cells, disputed, given) if disputed.any() else 0
             self.data.left_out["duplicates"] += repeats - conflicts
         return cells.reshape(-1, self.slots)
 
@@ -174,21 +182,10 @@ class MeterDays:
                 found.append(pd.DataFrame({**where, "cell": cell[wanted], "value": values[wanted]}))
         return pd.concat(found).sort_values(["file", "line"], kind="stable")
 
-    def _add_channels(self) -> None:
-        """General use plus any controlled load that day. A blank in either is missing."""
-        keys, values, left_out = np.asarray(self._keys), self.values, self.data.left_out
-        left_out["negative"] += int((values < 0).sum())
-        values[values < 0] = np.nan
-        general = keys % 2 == 0
-        second = np.flatnonzero(~general[1:] & (np.diff(keys) == 1)) + 1
-        values[second - 1] += values[second]
-        left_out["blanks"] += (int((~general).sum()) - len(second)) * self.slots
-        self._keys, self.values = keys[general] // 2, values[general]
-
-    def _settle(self, cells: np.ndarray, disputed: np.ndarray) -> int:
+    def _settle(self, cells: np.ndarray, disputed: np.ndarray, given: int) -> int:
         """Apply the rule for conflicts. Returns how many repeats they account for."""
         if (rule := self.data.options.duplicates) == "refuse":
-            raise self._conflict(disputed)
+            raise self._conflict(disputed, given)
         claims = self._claims(disputed)
         if rule == "drop":
             cells[disputed] = np.nan
@@ -199,26 +196,12 @@ class MeterDays:
         self.data.left_out["conflicts"] += len(claims) if rule == "drop" else repeats
         return repeats
 
-    def _conflict(self, disputed: np.ndarray) -> InputError:
+    def _conflict(self, disputed: np.ndarray, given: int) -> InputError:
+        count = sum(int((disputed[cell] & ~np.isnan(v)).sum()) for _, _, v, cell in self._cells())
         first = int(disputed.argmax())
-        only = np.zeros_like(disputed)
-        only[first] = True
-        claims = self._claims(only).drop_duplicates("value")[:2]
-        (file, other), (one, two) = (self.data.files[n] for n in claims["file"]), claims["value"]
-        here, there = file.sheet.at(claims["line"].iloc[0]), other.sheet.at(claims["line"].iloc[1])
+        disputed[first + 1 :] = False
         row, slot = divmod(first, self.slots)
-        day = self.timeline.day[self._keys[row] // self._channels % len(self.timeline.day)]
-        start = np.datetime64(int(day) * DAY + slot * self.timeline.seconds, "s")
-        hint, count = "", int(disputed.sum())
-        late = np.flatnonzero(disputed) % self.slots * self.timeline.seconds > 4 * 3600
-        if not late.any() and self.slots >= 24 and np.isnan(file.offset).all():
-            hint = " If the clocks went back that night, set timezone= to the homes' zone instead."
-        elif file.layout.meter is None and file.layout.across != "meters":
-            option = "meter=NAME" if file is other else "meter_per_file=true"
-            hint = f" If these are different meters, set {option} instead."
-        return InputError(
-            f"{here} and {there.removeprefix(f'{file.sheet.source}, ')}: conflicting duplicates. "
-            f"One meter has both {one:.10g} and {two:.10g} for the interval from "
-            f"{str(start)[:-3].replace('T', ' ')} (intervals in conflict: {count:,}). Set "
-            f"duplicates=first, duplicates=last, duplicates=mean or duplicates=drop.{hint}"
-        )
+        day = int(self.timeline.day[self._keys[row] % self._pages])
+        start = datetime(1970, 1, 1) + timedelta(day, slot * self.timeline.seconds)
+        claims = self._claims(disputed).drop_duplicates("value")[:2]
+        return conflict(self.data, claims, start, count / given if count > 20 else 0)

@@ -1,14 +1,15 @@
 """Read files of meter readings as one data set."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from marl_grid.core.errors import InputError
 from marl_grid.core.settings import parse
 from marl_grid.data.meters.files import DataSet, MeterFile
+from marl_grid.data.meters.intervals import merge_intervals
 from marl_grid.data.meters.meter_days import MeterDays
 from marl_grid.data.meters.series import settle_series
 from marl_grid.data.meters.timeline import build_timeline
@@ -17,7 +18,10 @@ from marl_grid.data.readings import LEFT_OUT, Readings, many
 
 
 def read_meters(paths: str | Path | Sequence[str | Path], **options: Any) -> Readings:
-    """The readings in CSV, Parquet or xlsx files. The options are the fields of `ReadOptions`."""
+    """The readings in CSV, Parquet, xlsx, NEM12 or Green Button files.
+
+    The options are the fields of `ReadOptions`.
+    """
     settings = parse(ReadOptions, options)
     named = [Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
     if not named:
@@ -28,6 +32,7 @@ def read_meters(paths: str | Path | Sequence[str | Path], **options: Any) -> Rea
     if passed := sum(file.layout.passed_over for file in data.files):
         notes.append(f"{many(passed, 'column')} of numbers not read, which layout=wide would read")
     days = MeterDays(data, timeline)
+    notes += [merge_intervals(days), *_channel_notes(data)]
     if not (tally := settle_series(days)).readings:
         reasons = ", ".join(f"{LEFT_OUT[why]}s: {n:,}" for why, n in (+data.left_out).items())
         raise InputError(
@@ -37,8 +42,9 @@ def read_meters(paths: str | Path | Sequence[str | Path], **options: Any) -> Rea
     has_readings, meter, day, kwh = _one_row_a_day(days)
     ids, said = data.ids[has_readings], tuple(dict.fromkeys(filter(None, notes)))
     labels = np.array([data.labels.get(m, -1) for m in ids], np.int8) if data.labels else None
+    unit: Literal["kWh", "V"] = "V" if settings.unit == "V" else "kWh"
     data.left_out["empty_meters"] = int((data.ids != "").sum()) - len(ids)
-    return Readings(ids, meter, day, kwh, labels, dict(+data.left_out), said, tally)
+    return Readings(ids, meter, day, kwh, labels, dict(+data.left_out), said, tally, unit)
 
 
 def _to_kwh(file: MeterFile, seconds: int, options: ReadOptions) -> str:
@@ -50,13 +56,23 @@ def _to_kwh(file: MeterFile, seconds: int, options: ReadOptions) -> str:
             f"{file.sheet.source} is in {unit}, but a register counts energy. "
             "Set unit=kWh, or leave out cumulative=true."
         )
+    if unit == "V":
+        return ""
     if (factor := UNITS[unit] * (seconds / 3600 if power else 1)) != 1:
         for block in file.blocks:
             block.numbers = block.numbers * factor
     if unit != "kWh":
         return f"converted from {unit}"
-    published = file.layout.coded or file.layout.channel is not None
-    return "" if file.unit or published else "no unit named, so taken as kWh"
+    return "" if file.unit else "no unit named, so taken as kWh"
+
+
+def _channel_notes(data: DataSet) -> Iterator[str]:
+    signs = [channel.sign for channel in data.channels]
+    if signs.count(1) > 1:
+        merged = "averaged" if data.options.unit == "V" else "added up"
+        yield f"{signs.count(1)} tariffs, phases or circuits {merged}"
+    if -1 in signs:
+        yield "export subtracted"
 
 
 def _one_row_a_day(days: MeterDays) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import pandas as pd
 from marl_grid.core.errors import InputError
 from marl_grid.data.meters.files import DataSet
 from marl_grid.data.meters.meter_days import MeterDays
-from marl_grid.data.options import DAY_MINUTES, INTERVALS
+from marl_grid.data.meters.parts import add_channels
 from marl_grid.data.readings import Tally, count_gaps
 
 MIN_RISES = 12  # consumption seldom rises so often without a fall
@@ -28,31 +28,36 @@ class Series(NamedTuple):
 
 
 def settle_series(days: MeterDays) -> Tally:
-    """Leave only consumption in `days`, and count it."""
+    """Leave only usable readings in `days`, with no registers, and count them."""
     data, options = days.data, days.data.options
-    if not options.interval and days.slots > 1:
-        _refuse_coarser_days(days)
-    moves = np.zeros((3, len(data.ids)), np.int64)
+    moves = np.zeros((3, len(days.first) - 1), np.int64)
 
     def settle(chunk: tuple[slice, slice]) -> np.ndarray:
         series, dropped = in_time_order(days, *chunk), np.zeros(2)
         values = series.values
-        if options.cumulative is not False and len(values) > 1:
+        if options.cumulative is not False and options.unit != "V" and len(values) > 1:
             _count_moves(series, moves)
         if options.cumulative and len(values):
             values, dropped[0] = _consumption(series)
-        if not values.min(initial=0) >= 0:
+        if (options.negative == "drop" or options.cumulative) and not values.min(initial=0) >= 0:
             dropped[1] = (values < 0).sum()
             series.cells[series.cell] = np.where(values >= 0, values, np.nan)
             series = in_time_order(days, *chunk)
-        gaps = count_gaps(series.starts, series.tick)
-        return np.array([len(series.values), series.values.sum(), *gaps, *dropped])
+        return np.array([*_figures(series), *dropped])
 
     with ThreadPoolExecutor(2) as pool:
         counts = sum(pool.map(settle, days.chunks()), np.zeros(6))
     _check_registers(moves, data)
     data.left_out.update(register_steps=int(counts[4]), negative=int(counts[5]))
+    if len(data.channels) > 1:
+        add_channels(days)
+        counts = sum((_figures(in_time_order(days, *own)) for own in days.chunks()), np.zeros(4))
     return Tally(int(counts[0]), float(counts[1]), int(counts[2]), int(counts[3]))
+
+
+def _figures(series: Series) -> np.ndarray:
+    gaps = count_gaps(series.starts, series.tick)
+    return np.array([len(series.values), series.values.sum(), *gaps])
 
 
 def in_time_order(days: MeterDays, meters: slice, rows: slice) -> Series:
@@ -102,42 +107,18 @@ def _check_registers(moves: np.ndarray, data: DataSet) -> None:
     rising = (rises >= MIN_RISES) & (falls * RISES_A_FALL <= rises)
     # A short series may creep up by chance, but not those of half the meters that move.
     creeping = (rises > 1) & (falls == 0) & (lively == 0)
+    falling = (falls >= 5) & (falls * 3 > rises)
     if 2 * creeping.sum() >= (rises + falls > 1).sum():
         rising |= creeping
+    rising, falling = (m.reshape(len(ids), -1).any(axis=1) for m in (rising, falling))
     if cumulative is None and rising.any():
         raise InputError(
             f"{source}: the values of meter '{ids[rising.argmax()]}' keep rising, as a register's "
             f"do (meters like it: {rising.sum():,} of {(ids != '').sum():,}). Set cumulative=true "
             "to take their differences, or cumulative=false if they really are consumption."
         )
-    if cumulative and (falling := (falls >= 5) & (falls * 3 > rises)).any():
+    if cumulative and falling.any():
         raise InputError(
             f"{source}: the values of meter '{ids[falling.argmax()]}' often fall, so they are not "
             "the register that cumulative=true says. Read registers and consumption apart."
         )
-
-
-def _refuse_coarser_days(days: MeterDays) -> None:
-    """Hourly readings among half-hourly ones would pass for half-hours with gaps between."""
-    minutes, slots, data = days.timeline.seconds // 60, days.slots, days.data
-    present, meter = (
-        ~np.isnan(days.values),
-        np.repeat(np.arange(len(data.ids)), np.diff(days.first)),
-    )
-    counts = present.sum(axis=1, dtype=np.int16)
-    seen = np.bincount(counts, minlength=slots)
-    for coarser in (m for m in INTERVALS if m > minutes and m % minutes == 0):
-        size = DAY_MINUTES // coarser
-        rows = np.flatnonzero(counts == size) if seen[size] else np.empty(0, int)
-        parts = present[rows].reshape(len(rows), size, slots // size)
-        rows = rows[parts.all(axis=1)[:, [0, -1]].any(axis=1)]
-        if size < 4:  # so few readings form a pattern by chance, but not for days on end
-            apart = meter[rows[2:]] != meter[rows[:-2]]
-            rows = rows[2:][(rows[2:] - rows[:-2] == 2) & ~apart]
-        if len(rows):
-            day = np.datetime64(int(days.timeline.day[days.page[rows[0]]]), "D")
-            raise InputError(
-                f"{data.source}: meter '{data.ids[meter[rows[0]]]}' has a reading every "
-                f"{coarser} minutes on {day}, but other readings come every {minutes}. Read each "
-                f"interval on its own, or set interval={minutes} if those between are missing."
-            )

@@ -40,6 +40,14 @@ class Block:
     def columns(self, wanted: slice) -> np.ndarray:
         return self.numbers[wanted] if self.picks is None else self.numbers.take(self.picks[wanted])
 
+    def keep_rows(self, keep: np.ndarray) -> None:
+        self.codes = {r: c[keep] if len(c) == len(keep) else c for r, c in self.codes.items()}
+        self.lines = np.asarray(self.lines)[keep].astype(np.uint32)
+        if self.picks is None:
+            self.numbers = self.numbers[:, keep]
+        else:
+            self.picks = self.picks[:, keep]
+
     def count(self, wanted: np.ndarray) -> int:
         """How many cells hold the `numbers` that are wanted."""
         if self.picks is None or not wanted.any():

@@ -6,7 +6,7 @@ import re
 import zipfile
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, time, timedelta
 from itertools import chain, islice, product
@@ -62,9 +62,9 @@ def open_sheets(path: Path, name: str | None = None, keys: Collection[str] = ())
     with reading(str(path)):
         path.open("rb").close()  # the system's reason is plainer than a library's
         if path.suffix.lower() in (".parquet", ".pq"):
-            return [_Parquet(path)]
+            return [_parquet(path)]
         if path.suffix.lower() not in (".xlsx", ".xlsm"):
-            return [_Text(path, keys)]
+            return [TextSheet(path, keys)]
         with zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
                 limit = f"{MAX_WORKBOOK_BYTES / 1e6:g} MB unpacked"
@@ -109,7 +109,7 @@ def _columns(rows: list[list[str]], wanted: Iterable[int]) -> list[pa.Array]:
     return [pa.array(column, pa.binary()) for column in columns]
 
 
-class _Text(Sheet):
+class TextSheet(Sheet):
     row_word = "line"
 
     def __init__(self, path: Path, keys: Collection[str]) -> None:
@@ -124,6 +124,12 @@ class _Text(Sheet):
         self._wrapped = any(line.count('"') % 2 for line in lines)
         # Line by line, so that a stray quote in a title harms nothing.
         super().__init__(str(path), (self._split(line) for line in lines))
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each line's number and cells, for a format whose rows make no table."""
+        with reading(self.source), io.TextIOWrapper(self._open(), "utf-8-sig", "replace") as text:
+            for line, row in enumerate(text, 1):
+                yield line, [cell.strip() for cell in self._split(row)]
 
     def _open(self) -> pa.NativeFile:
         return pa.input_stream(self._path, "gzip" if self._path.suffix.lower() == ".gz" else None)
@@ -230,20 +236,33 @@ def _sniff(lines: list[str], keys: Collection[str]) -> str:
     return max(votes, key=votes.__getitem__, default=",")
 
 
-class _Parquet(Sheet):
-    def __init__(self, path: Path) -> None:
-        self._file = pyarrow.parquet.ParquetFile(path)
-        rows = [self._file.schema_arrow.names]
-        for batch in islice(self._file.iter_batches(TOP_ROWS), 1):
-            flat = (pa.nulls(len(c)) if pa.types.is_nested(c.type) else c for c in batch.columns)
+class ArrowSheet(Sheet):
+    """A table that its source has split into named columns already."""
+
+    def __init__(
+        self, source: str, names: list[str], read: Callable[[list[str]], Iterator[pa.RecordBatch]]
+    ) -> None:
+        self._names, self._read, rows = names, read, [names]
+        for batch in islice(read(names), 1):
+            top = batch[:TOP_ROWS].columns
+            flat = (pa.nulls(len(c)) if pa.types.is_nested(c.type) else c for c in top)
             rows += map(list, zip(*(as_text(column).to_pylist() for column in flat), strict=True))
-        super().__init__(str(path), iter(rows), first=0)  # the names aren't a row
+        super().__init__(source, iter(rows), first=0)  # the names aren't a row
 
     def batches(self, start: int, width: int, wanted: Sequence[int]) -> Iterator[Batch]:
-        names, line = [self._file.schema_arrow.names[place] for place in wanted], 1
-        for batch in self._file.iter_batches(max(BATCH_CELLS // len(names), 1000), None, names):
+        names, line = [self._names[place] for place in wanted], 1
+        for batch in self._read(names):
             yield np.arange(line, line + len(batch)), [batch[name] for name in names]
             line += len(batch)
+
+
+def _parquet(path: Path) -> Sheet:
+    file = pyarrow.parquet.ParquetFile(path)
+
+    def read(names: list[str]) -> Iterator[pa.RecordBatch]:
+        return file.iter_batches(max(BATCH_CELLS // max(len(names), 1), 1000), None, names)
+
+    return ArrowSheet(str(path), file.schema_arrow.names, read)
 
 
 class _Worksheet(Sheet):

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from marl_grid.data.options import DateOrder
 from marl_grid.data.table.cells import Cells, Spelling
 
-DAY = 86_400
+HOUR, DAY = 3600, 86_400
 
 _TIME = r"(\d\d?[:.]\d\d(?:[:.]\d\d)?)(?:[.,]\d+)?\s*([AP]M)?"
 _ZONE = r"\s*(Z|UTC|GMT)?\s*([+-](?:0\d|1[0-4])(?::?[0-5]\d)?)?"
@@ -56,9 +56,8 @@ def parse_stamps(
 
 
 def parse_clocks(cells: Cells) -> np.ndarray:
-    """Seconds from midnight, NaN where missing. A bare number is an hour."""
-    texts = pc.replace_substring_regex(cells.texts, r"^(\d\d?)$", r"\1:00").to_pylist()
-    seconds = np.array([*map(time_of_day, texts)], np.float64)
+    """Seconds from midnight, NaN where missing."""
+    seconds = np.array([*map(time_of_day, cells.texts.to_pylist())], np.float64)
     cells.refuse(cells.present & np.isnan(seconds), "is not a time of day, such as 18:30.")
     return seconds
 

@@ -27,6 +27,12 @@ def offsets_of(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
     return first, np.where(is_after, after, first)
 
 
+def is_skipped(wall: np.ndarray, zone: str) -> np.ndarray:
+    """Whether the clocks jump over each time."""
+    offset = offsets_of(wall, zone)[0]
+    return offset_at(wall - offset, zone) != offset
+
+
 def irish_slots(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Wall-clock times and offsets for the Irish trial's codes: a day, then a half-hour from 1."""
     coded = cells.match(r"^\d{3,5}$")
@@ -39,7 +45,9 @@ def irish_slots(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     # A short day's 46 slots are numbered straight through, or up to 48 with two left out.
     by_clock = (dusk > dawn) & np.isin(day, day[np.isin(slot, (47, 48))])
     wall = midnight + elapsed + np.where(by_clock, 0, offset - dawn)
+    # Where those are 2 and 3, slot 4 is the half-hour before the change, which ends at 02:00.
+    wall -= 2 * _HALF_HOUR * (by_clock & (slot == 4) & ~np.isin(day, day[slot == 2]))
     offset = np.where(by_clock, offsets_of(wall, "Europe/Dublin")[0], offset)
-    stray = (slot < 1) | (wall >= midnight + DAY)
+    stray = (slot < 1) | (wall >= midnight + DAY) | is_skipped(wall, "Europe/Dublin")
     # A second off the grid keeps a stray slot from landing on the next day.
     return np.where(coded, wall + stray, np.nan), offset
