@@ -160,7 +160,8 @@ def _scan(series: Floats, gaps: Floats, feeder: Ints, most: Floats) -> tuple[Flo
                     share, length = _mean(sums, counts, 5 + n, day, days)
                     earlier = sums[day, 5 + n] / max(counts[day, 0], 1)
                     # A spell runs to the last day, and starts where that gives most odd days.
-                    if (weight := (share - 0.4) * length) > best[n]:
+                    weight = (share - 0.4) * length
+                    if weight > best[n]:
                         new = counts[day, 0] >= LEAST_DAYS and earlier < 0.1
                         best[n], since[3 + n, e, meter] = weight, day
                         odds[3 + n, e, meter] = min(weight - 5, most[n, 1 - new]) + loaded - cleared
