@@ -160,15 +160,22 @@ def evaluate(
 @app.command()
 def data(
     arguments: Files,
+    charging: Annotated[
+        bool, typer.Option("--charging", help="The files are charging records.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
-    """Say what is read from meter files, and what is left out."""
+    """Say what is read from meter files or charging records, and what is left out."""
+    from marl_grid.data.charging import read_charges
     from marl_grid.data.meters import read_meters
 
     files, settings = _paths_and_settings(arguments)
     with _one_message():
-        readings = read_meters(files, **_options(settings))
-    print(json.dumps(readings.summary(), indent=1) if as_json else readings.describe())
+        given = dict(word.split("=", 1) for word in settings)
+        found = (
+            read_charges(files, **given) if charging else read_meters(files, **_options(settings))
+        )
+    print(json.dumps(found.summary(), indent=1) if as_json else found.describe())
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
@@ -86,6 +86,16 @@ def words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text)
 
 
+STARTS = set(words("start starting from begin beginning beginn von van fra debut inicio desde"))
+ENDS = set(words("end ending to until stop ende bis tot til fin fim hasta eind einde"))
+UNIT_NAMES = words("unit units uom unitofmeasure einheit eenheid enhet unite unidad unidade unita")
+
+
+def split_names(names: str, known: Collection[str]) -> list[str]:
+    """An option's `A+B`. A name may have a plus of its own, as `A+` does."""
+    return [names] if names in known else [n.strip() for n in re.split(r"\+(?=\s*\w)", names)]
+
+
 def meanings(texts: Sequence[str], *, of_rows: bool = False) -> list[Meaning]:
     """Of a header's names or a column's texts. Codes mean something only beside their like."""
     keys = ["".join(words(text)) for text in texts]
@@ -105,7 +115,7 @@ def meanings(texts: Sequence[str], *, of_rows: bool = False) -> list[Meaning]:
 
 @lru_cache(maxsize=10_000)
 def _meaning(text: str, of_rows: bool) -> Meaning:
-    text = _OBIS.sub(_obis_in_words, text)
+    text = _OBIS.sub(_obis_in_words, re.sub("(?<=Wh)(?=[A-Z])", " ", text))
     for sign, word in _SIGNS.items():
         text = re.sub(sign, f" {word} ", text, flags=re.IGNORECASE)
     unit = _UNIT.search(text)

@@ -1,4 +1,4 @@
-"""What a user can say about meter files. Whatever is left unset is read from the files."""
+"""What a user can say about meter files and charging records. What is unset is read from them."""
 
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
@@ -47,9 +47,25 @@ DecimalMark = Annotated[Literal[".", ","], BeforeValidator(_mark)]
 Zone = Annotated[str, AfterValidator(_zone)]
 
 
-class ReadOptions(Settings):
+class FileOptions(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # a column or sheet named 2024
 
+    sheet: str | None = None
+    decimal: DecimalMark | None = None
+    dates: DateOrder | None = None
+    unit: Annotated[str, AfterValidator(_unit)] | None = None
+    timezone: Zone | None = None  # of the local clocks
+    file_timezone: Zone | None = None  # of stamps without an offset, if that is another
+
+
+class ChargeOptions(FileOptions):
+    # Where a file lacks a column of the default name, it is told from the header.
+    arrival: str = "plugin_time"
+    departure: str = "plugout_time"
+    energy: str = "energy_session"
+
+
+class ReadOptions(FileOptions):
     meter: str | None = None  # the column of meter ids, or "none"
     time: str | None = None  # the column of stamps, or of times of day beside a date
     date: str | None = None  # the column of dates, where the time of day is elsewhere
@@ -59,16 +75,10 @@ class ReadOptions(Settings):
     export: str | None = None  # its text in the rows of export, or without it, export's columns
     negative: Literal["drop", "keep"] = "drop"  # keep: the net flow, with export subtracted
     layout: Literal["long", "wide"] | None = None  # wide: one column a meter
-    sheet: str | None = None
     meter_per_file: bool = False  # files without ids are one meter each, named by the file
-    unit: Annotated[str, AfterValidator(_unit)] | None = None
     cumulative: bool | None = None
-    decimal: DecimalMark | None = None
-    dates: DateOrder | None = None
     stamps: Literal["start", "end"] | None = None
     interval: Annotated[int, AfterValidator(_interval)] | None = None  # minutes
-    timezone: Zone | None = None  # of the homes' clocks
-    file_timezone: Zone | None = None  # of stamps without an offset, if that is another
     duplicates: Literal["refuse", "first", "last", "mean", "drop"] = "refuse"
 
     @model_validator(mode="after")

@@ -10,7 +10,15 @@ from typing import Any
 from marl_grid.core.errors import InputError
 from marl_grid.core.files import Damaged, Saved
 from marl_grid.core.imports import opening
-from marl_grid.core.keys import DIGEST, code_digests, edited, file_digests, replaced, without_paths
+from marl_grid.core.keys import (
+    DIGEST,
+    code_digests,
+    edited,
+    file_digests,
+    leaves,
+    replaced,
+    without_paths,
+)
 from marl_grid.core.settings import dotted, merged, user_path
 from marl_grid.plan.config import Config, Stage
 from marl_grid.plan.loading import CONFIG, changes, configure, load_config, parse_config
@@ -98,6 +106,7 @@ class StoredRun:
         file = self.folder / CONFIG
         if not self.record.config:
             config = load_config(file)
+            config = config.model_copy(update={"env": _from_noon(config.env, config.model_dump())})
             known = {name for stage in config.stages for name in stage.saved_as}
             for path in self.folder.glob(f"policies/*/*/{storage.DESCRIPTION}"):
                 if path.parent.name not in known and not config.sweep:
@@ -130,7 +139,7 @@ class StoredRun:
                     f"{self.folder / CONFIG}: isn't as the run wrote it: '{name}' was made with "
                     f"env.{key}={made[key]}. To change a setting, give KEY=VALUE."
                 )
-        env = merged(head.env, own.get("env") or {})
+        env = _from_noon(merged(head.env, own.get("env") or {}), config.model_dump())
         relative = {p: self.record.data.get(str(Path(p).absolute())) for p in file_digests(env)}
         env = without_paths(env, self.record.data | {p: d for p, d in relative.items() if d})
         budgets = own.get("budgets") or config.budgets or [0, float("inf")]
@@ -146,7 +155,8 @@ def borrowed(stage: Stage, seed: int, here: Environment) -> Lineup:
     name, trial = stage.run_stage or stage.name, stage.run_trial
     if not is_run(stage.run):  # only its policies were passed on
         lineup = storage.load_stage(stage.run, name, trial)
-        lineup = replace(lineup, env=without_paths(lineup.env, file_digests(lineup.env)))
+        env = _from_noon(lineup.env, lineup.env)
+        lineup = replace(lineup, env=without_paths(env, file_digests(env)))
         with opening(stage.run):
             return lineup if lineup.origin.key else _with_its_charges(lineup, here)
     run = StoredRun(stage.run)
@@ -157,6 +167,12 @@ def borrowed(stage: Stage, seed: int, here: Environment) -> Lineup:
         trial = twins[0]
     storage.saved_stage(run.folder, name, trial)
     return run.load(trial, name, here)
+
+
+def _from_noon(env: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 began a day of charging at noon. A stage or a sweep may be what names the file."""
+    charging = any("charging" in key.split(".") and value for key, value in leaves(settings))
+    return {"start_hour": 12} | env if env["name"] == "market" and charging else env
 
 
 def _with_its_charges(lineup: Lineup, here: Environment) -> Lineup:

@@ -1,14 +1,18 @@
 import gzip
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+from marl_grid.cli import app
 from marl_grid.core.errors import InputError
 from marl_grid.data.charging import read_charges
 from marl_grid.data.table import columns
 
 NORWAY = Path(__file__).parents[2] / "../shared/data/ev/norway_charging.csv"
+EXPORTS = NORWAY.parents[1] / "exports"
 HEADER = "plugin_time,plugout_time,energy_session\n"
 STAY = "2024-03-14 18:05:00,2024-03-15 07:35:00"
 FIRST, SECOND = "2024-03-02 08:00:00,2024-03-02 16:15:00,7.25\n", f"{STAY},12.5\n"
@@ -20,7 +24,7 @@ def read(tmp_path):
     def read(content, name="charges.csv", **options):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_charges(path, **options)
+        return read_charges(path, "env.columns.", **options)
 
     return read
 
@@ -51,6 +55,15 @@ LAYOUTS = {
     + CLEAN.replace(",", ";").replace(".", ",").replace("2024-03-14", "March 14, 2024,"),
     "notes that look like rows": f"note,{HEADER}1;2;3;4;5,{FIRST}6;7;8;9;0,{SECOND}",
     "a note on two lines": f'note,{HEADER}"late, cold,\nand dark",{FIRST},{SECOND}',
+    "other names": "Nr;Ladeende;Preis pro kWh;Ladebeginn;Energiemenge in Wh;Max. kW\n"
+    "1;02.03.2024 16:15;0,4;02.03.2024 08:00;7250;11\n"
+    "2;15.03.2024 07:35;0,4;14.03.2024 18:05;12500;11\n",
+    "times apart": "Slutdato,Sluttid,Startdato,Starttid,Total duration,Forbrug,Enhet\n"
+    "2024-03-02,16:15,2024-03-02,08:00,08:15,7250,Wh\n"
+    "2024-03-15,07:35,2024-03-14,18:05,13:30,12500,Wh\n",
+    "one date": "Date,End,Start,kWh\n2024-03-02,16:15,08:00,7.25\n2024-03-14,07:35,18:05,12.5\n",
+    "charging ends before the stay": "doneChargingTime,connectionTime,disconnectTime,kWhDelivered\n"
+    f"2024-03-02 09:00,{FIRST}2024-03-14 23:00,{SECOND}",
     "stray byte": ("place," + HEADER + "Tøyen," + FIRST + "Lia," + SECOND).encode("cp1252"),
 }
 
@@ -140,6 +153,9 @@ def test_each_row_left_out_is_counted_once(read):
         f"{STAY},0.0",
         "2024-03-14 18:05:00,2024-03-14 18:05:00,3",
         "2024-03-14 18:05:00,9999-12-31 00:00:00,3",
+        "1970-01-01 00:00:00,1970-01-01 08:00:00,3",
+        f"{STAY},9999",
+        "2024-03-14 18:05:00,2024-03-14 18:07:00,60",
     ]
     charges = read(CLEAN + "\n".join(rows))
     assert charges.kwh.tolist() == [7.25, 12.5]
@@ -151,7 +167,42 @@ def test_each_row_left_out_is_counted_once(read):
         "zero energy": 1,
         "departure not after arrival": 1,
         "stay of more than a year": 1,
+        "impossible year": 1,
+        "impossible energy": 2,
     }
+
+
+@pytest.mark.parametrize(
+    ("came", "left", "options"),
+    [
+        ("2024-03-30T21:00Z", "2024-03-31T04:00Z", {}),
+        ("2024-03-30 21:00", "2024-03-31 04:00", {"file_timezone": "UTC"}),
+        ("1711832400", "1711857600", {}),
+        ("2024-03-30 22:00", "2024-03-31 06:00", {}),
+    ],
+)
+def test_times_become_local(read, came, left, options):
+    charges = read(f"{HEADER}{came},{left},5\n", timezone="Europe/Oslo", **options)
+    assert (str(charges.arrival[0]), charges.hours[0]) == ("2024-03-30T22:00:00", 7)
+
+
+def test_overlapping_downloads(write):
+    rows = [f"C1,2024-03-{day} 08:00,2024-03-{day} 09:00,5\n" for day in range(10, 22)]
+    files = [
+        write(f"Lfd,charger,{HEADER}" + "".join(f"{n},{r}" for n, r in enumerate(own)), name)
+        for name, own in (("a.csv", rows[:8]), ("b.csv", rows[4:]))
+    ]
+    words = ["data", "--charging", *map(str, files), "decimal=point", "--json"]
+    said = json.loads(CliRunner().invoke(app, words).output)
+    assert (said["charges"], said["total_kwh"]) == (12, 60)
+    assert said["left_out"] == {"repeat of an earlier row": 4}
+
+
+@pytest.mark.skipif(not EXPORTS.exists(), reason="the sample files are not beside this checkout")
+def test_sample_exports():
+    for name, expected in json.loads((EXPORTS / "expected.json").read_text()).items():
+        if "charges" in expected:
+            assert read_charges(EXPORTS / name).summary().items() >= expected.items(), name
 
 
 def test_equal_charges_of_two_drivers_both_count(read):
@@ -166,7 +217,9 @@ def test_equal_charges_of_two_drivers_both_count(read):
         (HEADER, "no usable charges .no rows"),
         ("Title\n" * 30 + HEADER, "no usable charges .no rows"),
         (f"{HEADER}{STAY},0", "no usable charges .zero energy: 1"),
-        (CLEAN.replace("_session", ""), "env.columns.energy.*Did you mean 'energy'"),
+        (CLEAN.replace("energy_session", "amount"), "energy. Set env.columns.energy=NAME"),
+        (CLEAN.replace("_session", " (kW)"), "no energy. Set env.columns.unit=kWh"),
+        ("day,a,b,kWh\n" + "2024-03-14,08:00,09:30,5\n" * 2, "env.columns.arrival=DATE.TIME"),
         ("plugin_time," + CLEAN, "2 columns are named 'plugin_time'"),
         (f"Title\n{CLEAN}\n{STAY},lots", "line 6: 'lots' in column 'energy_session'"),
         (f'{HEADER[:-1]},note\n{STAY},1,"a\nb"\n{STAY},x,c', "line 4: 'x'"),
@@ -180,7 +233,6 @@ def test_equal_charges_of_two_drivers_both_count(read):
         (f"{HEADER}{STAY},1.234".replace(",", ";"), "line 2: '1.234'.*env.columns.decimal"),
         (f"{HEADER}{STAY},12500", "line 2: '12500'.* in Wh"),
         (f"{HEADER}{STAY},0.0125", "in MWh"),
-        (f"{CLEAN}{STAY},9999", "line 4: '9999'.*remove the row"),
         (HEADER + "01/02/2024 08:00,01/02/2024 09:00,5", "line 2.*env.columns.dates"),
         (HEADER + "13/02/2024 08:00,02/14/2024 09:00,5", "day-first, but line 2 is month-first"),
         (HEADER + "2024-03-14 08:00Z,2024-03-14 09:00,5", "line 2.*has no UTC offset"),

@@ -13,6 +13,7 @@ import pytest
 
 import marl_grid
 from marl_grid import InputError
+from marl_grid.plan.stored import StoredRun
 from marl_grid.policies.packing import fingerprint
 from marl_grid.policies.storage import load_lineup, load_stage, saved_stages
 
@@ -64,6 +65,12 @@ def test_a_smoke_run_loads_evaluates_and_resumes(stored, name):
     assert {name: content(load_stage(run, name)) for name in before} == before
     assert not any(run.glob("superseded/*/policies"))
     assert Path(old).read_bytes() in [file.read_bytes() for file in run.rglob("results.csv")]
+
+
+def test_charging_days_still_start_at_noon(stored):
+    file = stored / "market/config.yaml"
+    file.write_text(file.read_text().replace("charging: null", "charging: charges.csv"))
+    assert StoredRun(stored / "market").config.env["start_hour"] == 12
 
 
 def test_a_stage_trains_longer_from_its_checkpoint(stored):

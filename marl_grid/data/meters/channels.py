@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from marl_grid.core.errors import InputError, suggest
-from marl_grid.data.meanings import Meaning, meanings, words
-from marl_grid.data.meters.names import KIND_FILLERS, KINDS, PARTS, UNIT_NAMES
+from marl_grid.data.meanings import UNIT_NAMES, Meaning, meanings, split_names, words
+from marl_grid.data.meters.names import KIND_FILLERS, KINDS, PARTS
 from marl_grid.data.options import UNITS, ReadOptions
 from marl_grid.data.table.cells import Cells
 from marl_grid.data.table.columns import Block
@@ -45,11 +45,6 @@ def signs(said: Sequence[Meaning], options: ReadOptions) -> list[int]:
         for one in said
         for own in [sign.get(one.flow, 0)]
     ]
-
-
-def split_names(names: str, known: Collection[str]) -> list[str]:
-    """An option's `A+B`. A name may have a plus of its own, as `A+` does."""
-    return [names] if names in known else [n.strip() for n in re.split(r"\+(?=\s*\w)", names)]
 
 
 def describing_columns(header: Header, taken: Collection[int | None]) -> list[int]:

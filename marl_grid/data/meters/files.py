@@ -29,9 +29,8 @@ _ROLES = ("meter", "stamp", "clock", "label")
 class DataSet:
     """The files that are read together, and the account of what is left out of them."""
 
-    def __init__(self, paths: list[Path], options: ReadOptions) -> None:
-        self.options, self.left_out = options, Counter[str]()
-        self.source = str(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
+    def __init__(self, paths: list[Path], source: str, options: ReadOptions) -> None:
+        self.source, self.options, self.left_out = source, options, Counter[str]()
         self.files, self.labels, self.size = list[MeterFile](), dict[str, int](), 0
         self.channels: dict[Channel, int] = {}
         layouts = [find_layout(path, options) for path in paths]  # before any long work

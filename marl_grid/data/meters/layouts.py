@@ -8,25 +8,23 @@ from typing import Literal
 import numpy as np
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.meanings import Meaning, meanings, words
+from marl_grid.data.meanings import ENDS, STARTS, Meaning, meanings, words
 from marl_grid.data.meters.channels import describing_columns
 from marl_grid.data.meters.names import (
-    ENDS,
     FEEDER_METER_NAMES,
     HOUR_NAMES,
     LABEL_NAMES,
     METER_NAMES,
     OTHERS,
     SLOT_NAMES,
-    STARTS,
     STATUS_TEXT,
     TIME_NAMES,
 )
 from marl_grid.data.meters.standards import open_readings
 from marl_grid.data.meters.values import find_values
 from marl_grid.data.options import DateOrder, ReadOptions
-from marl_grid.data.table.header import DATED, Header, NoTable, header_by_times, kind_of
-from marl_grid.data.table.sheets import Sheet, name_key
+from marl_grid.data.table.header import DATED, Header, header_by_times, kind_of
+from marl_grid.data.table.sheets import name_key
 from marl_grid.data.table.stamps import DAY, time_of_day
 
 _DECIMAL = re.compile(r"\d*[.,]0*[1-9]\d*")
@@ -67,24 +65,9 @@ class Layout:
 
 
 def find_layout(path: Path, options: ReadOptions) -> Layout:
-    """That of the file's one table of readings. A workbook may have notes on other sheets."""
-    found, failures = [], []
-    for sheet in open_readings(path, options.sheet):
-        try:
-            found.append(_layout(sheet, options))
-        except NoTable as failure:
-            failures.append(failure)
-    if len(found) > 1:
-        names = (layout.header.sheet.source.removeprefix(f"{path}, ") for layout in found[:2])
-        raise InputError(f"{path} has readings in {' and '.join(names)}. Set sheet=NAME.")
-    if not found:
-        raise InputError(str(failures[0]))
-    return found[0]
-
-
-def _layout(sheet: Sheet, options: ReadOptions) -> Layout:
-    named = [name_key(name) for name in (options.time, options.date) if name]
-    header = header_by_times(sheet, {*TIME_NAMES, *named})
+    named = {name_key(name) for name in (options.time, options.date) if name}
+    sheets, times = open_readings(path, options.sheet), {*TIME_NAMES, *named}
+    header = header_by_times(path, sheets, times)
     layout = Layout(header)
     kinds = [kind_of(name) for name in header.names]
     dates = [place for place, kind in enumerate(kinds) if kind in DATED]

@@ -26,9 +26,6 @@ SLOT_NAMES = words(
     "period settlementperiod tradingperiod periode periodo slot interval intervalnumber halfhour "
     "quarter quarterhour position"
 )
-STARTS = set(words("start starting from begin beginning beginn von van fra debut inicio desde"))
-ENDS = set(words("end ending to until stop ende bis tot til fin fim hasta eind einde"))
-UNIT_NAMES = words("unit units uom unitofmeasure einheit eenheid enhet unite unidad unidade unita")
 # A name made of these words says what kind of reading a row holds, or which part of the meter's.
 KINDS = set(
     words(

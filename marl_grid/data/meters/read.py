@@ -15,6 +15,7 @@ from marl_grid.data.meters.series import settle_series
 from marl_grid.data.meters.timeline import build_timeline
 from marl_grid.data.options import UNITS, ReadOptions
 from marl_grid.data.readings import LEFT_OUT, Readings, many
+from marl_grid.data.table.sheets import named_files
 
 
 def read_meters(paths: str | Path | Sequence[str | Path], **options: Any) -> Readings:
@@ -23,10 +24,7 @@ def read_meters(paths: str | Path | Sequence[str | Path], **options: Any) -> Rea
     The options are the fields of `ReadOptions`.
     """
     settings = parse(ReadOptions, options)
-    named = [Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
-    if not named:
-        raise InputError("Name at least one file of meter readings.")
-    data = DataSet(named, settings)
+    data = DataSet(*named_files(paths), settings)
     timeline = build_timeline(data)
     notes = [_to_kwh(file, timeline.seconds, settings) for file in data.files] + timeline.notes
     if passed := sum(file.layout.passed_over for file in data.files):

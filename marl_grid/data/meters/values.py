@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from marl_grid.core.errors import InputError
-from marl_grid.data.meanings import Meaning, meanings, words
-from marl_grid.data.meters.channels import signs, split_names
+from marl_grid.data.meanings import Meaning, meanings, split_names, words
+from marl_grid.data.meters.channels import signs
 from marl_grid.data.meters.names import HOUR_NAMES, OTHERS, OWNERS, TIME_NAMES
 from marl_grid.data.options import ReadOptions
 from marl_grid.data.table.header import DATED, Header

@@ -122,10 +122,10 @@ class Table:
         self._numbers.finish()
         return numbers
 
-    def repeats(self) -> np.ndarray:
-        """The rows that equal an earlier one in every column of text."""
-        codes = pd.DataFrame({role: self.codes(role) for role in self._roles})
-        return codes.duplicated().to_numpy()
+    def hashes(self, role: str) -> np.ndarray:
+        """For each row. Equal texts have equal hashes in any file, and needn't be UTF-8."""
+        texts = self._texts[role].cast(pa.binary()).to_numpy(False)
+        return pd.util.hash_array(texts, categorize=False)[self.codes(role)]
 
     def _too_large(self, limit: str) -> InputError:
         return InputError(f"{self.sheet.source} is over the limit of {limit}. Read a part of it.")
@@ -177,20 +177,11 @@ class Table:
         return self._numbers.read(cells), picks
 
 
-def read_records(
-    path: Path, spelling: Spelling, names: Mapping[str, str], *, renamable: bool = False
-) -> Table:
-    """A table with these names of columns, by role. Other columns count only for `repeats`.
-
-    With `renamable`, each role is an option that names its column.
-    """
+def read_records(path: Path, spelling: Spelling, names: Mapping[str, str]) -> Table:
+    """A table with these names of columns, by role."""
     header = header_by_names(path, [[name] for name in names.values()])
-    roles = {
-        role: header.find(spelling.prefix + role if renamable else None, name, names.values())
-        for role, name in names.items()
-    }
-    others = set(range(len(header.names))) - {*roles.values()}
-    return Table(header, spelling, roles | {str(place): place for place in sorted(others)})
+    roles = {role: header.find(None, name, names.values()) for role, name in names.items()}
+    return Table(header, spelling, roles)
 
 
 def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -27,7 +27,7 @@ _COMPACT_DAY = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 _DAY_AND_SLOT = re.compile(r"\d{5}")
 
 
-class NoTable(InputError):
+class _NoTable(InputError):
     """Nothing looks like readings. The message quotes no cell: it could be a personal detail."""
 
 
@@ -38,7 +38,7 @@ class Header:
     line: int | None
     start: int  # the first line of the body
     sample: list[list[str]]  # the first cells of each column
-    kinds: list[Kind]  # told only by `header_by_times`
+    kinds: list[Kind]
 
     def error(self, problem: str) -> InputError:
         where = self.sheet.at(self.line) if self.line else self.sheet.source
@@ -85,7 +85,9 @@ def kind_of(text: str) -> Kind:
     return "number" if _NUMBER.fullmatch(text) else "text"
 
 
-def header_by_names(path: Path, columns: Sequence[Sequence[str]]) -> Header:
+def header_by_names(
+    path: Path, columns: Sequence[Sequence[str]], sheet_name: str | None = None
+) -> Header:
     """The first row that names most of the columns, each of which has a list of possible names."""
     wanted = [set(map(name_key, names)) for names in columns]
 
@@ -93,27 +95,44 @@ def header_by_names(path: Path, columns: Sequence[Sequence[str]]) -> Header:
         keys = set(map(name_key, row))
         return sum(bool(keys & names) for names in wanted), sum(c[:1].isalpha() for c in row)
 
-    sheets = open_sheets(path, keys=set().union(*wanted))
+    sheets = open_sheets(path, sheet_name, keys=set().union(*wanted))
     rows = [(sheet, n, row) for sheet in sheets for n, row in enumerate(sheet.top.values())]
     if not rows:
         raise InputError(f"{path} is empty.")
     sheet, header, _ = max(rows, key=lambda found: likeness(found[2]))
-    return _header(sheet, [], header, header + 1)
+    kinds = [[*map(kind_of, row)] for row in sheet.top.values()]
+    return _header(sheet, kinds, header, header + 1)
 
 
-def header_by_times(sheet: Sheet, time_names: set[str]) -> Header:
-    """The header of a table of times and numbers, whatever its names, and even if it has none.
+def header_by_times(path: Path, sheets: list[Sheet], time_names: set[str]) -> Header:
+    """The header of a file's table of times and numbers, whatever its names, or if it has none.
 
-    `time_names` are the keys of names under which whole numbers may be Unix times or dates.
+    `time_names` are the keys of names under which whole numbers may be Unix times or dates. A
+    workbook may have notes on other sheets.
     """
+    found, failures = [], []
+    for sheet in sheets:
+        try:
+            found.append(_sheets_header(sheet, time_names))
+        except _NoTable as failure:
+            failures.append(failure)
+    if len(found) > 1:
+        names = (header.sheet.source.removeprefix(f"{path}, ") for header in found[:2])
+        raise InputError(f"{path} has readings in {' and '.join(names)}. Set sheet=NAME.")
+    if not found:
+        raise InputError(str(failures[0]))
+    return found[0]
+
+
+def _sheets_header(sheet: Sheet, time_names: set[str]) -> Header:
     if not sheet.top:
-        raise NoTable(f"{sheet.source} is empty.")
+        raise _NoTable(f"{sheet.source} is empty.")
     rows = list(sheet.top.values())
     kinds = [[kind_of(cell) for cell in row] for row in rows]
     _mark_numeric_times(rows, kinds, time_names)
     found = _times_across(kinds) or _coded_times(rows, kinds) or _times_down(rows, kinds)
     if not found:
-        raise NoTable(
+        raise _NoTable(
             f"{sheet.source} has no table of readings in its first {len(rows)} rows: no column of "
             "dates beside numbers, and no header of dates or times. Write dates as 2024-01-31 "
             "or 31/01/2024, and times as 18:30."

@@ -54,6 +54,14 @@ class Sheet(ABC):
         """The wanted columns from line `start` on. Decode them under `reading`."""
 
 
+def named_files(paths: str | Path | Sequence[str | Path]) -> tuple[list[Path], str]:
+    """As a list, and in words."""
+    files = [Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
+    if not files:
+        raise InputError("Name at least one file.")
+    return files, str(files[0]) + (f" and {len(files) - 1} more" if files[1:] else "")
+
+
 def open_sheets(path: Path, name: str | None = None, keys: Collection[str] = ()) -> list[Sheet]:
     """The file's table, or each sheet of a workbook unless one is named.
 

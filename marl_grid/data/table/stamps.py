@@ -30,11 +30,10 @@ def parse_stamps(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Wall-clock times and their UTC offsets in seconds, NaN where the cell has none.
 
-    The cells share one date order, which is `usual` if nothing shows it. Unix times hide the local
-    time of day, so they are refused with `need_time`.
+    The cells share one date order, which is `usual` if nothing shows it.
     """
     present, dates, option = cells.present, spelling.dates, f"{spelling.prefix}dates"
-    if not need_time and cells.match(r"^(\d{10}(\d{3})?)?$").all():
+    if cells.match(r"^(\d{10}(\d{3})?)?$").all():
         digits = pc.if_else(present, pc.utf8_slice_codeunits(cells.texts, 0, 10), "nan")
         return digits.cast(pa.float64()).to_numpy(), np.zeros(len(present))
     day_first, month_first, offset = _read(cells, need_time)

@@ -58,7 +58,7 @@ class Steady:
 
 
 class Charging:
-    """Each buyer is one real charge, placed by its time of day in an episode from noon to noon.
+    """Each buyer is one real charge, placed by its time of day in an episode of 24 hours.
 
     Charges are pooled over sites and days, because one site has few cars at once.
     """
@@ -67,17 +67,19 @@ class Charging:
         import pandas as pd  # slow to import
 
         from marl_grid.data.charging import read_charges
+        from marl_grid.data.table.sheets import named_files
 
         assert settings.charging
-        charges = read_charges(settings.charging, **settings.columns.model_dump())
-        day, second = np.divmod(charges.arrival.astype(np.int64) - 12 * 3600, 24 * 3600)
+        charges = read_charges(settings.charging, "env.columns.", **settings.columns.model_dump())
+        hour = charges.quietest_hour() if settings.start_hour is None else settings.start_hour
+        day, second = np.divmod(charges.arrival.astype(np.int64) - hour * 3600, 24 * 3600)
         slot_hours = 24 / slots
         arrival = second * slots // (24 * 3600)
         end = np.ceil((second / 3600 + charges.hours) / slot_hours - 1e-9).astype(np.int64)
         departure = np.clip(end, arrival + 1, slots)
-        # A stay that is cut off at noon can't take all its energy.
+        # A stay that is cut off at the episode's end can't take all its energy.
         kwh = np.minimum(charges.kwh, settings.charger_kw * slot_hours * (departure - arrival))
-        splits = _split_by_day(day, settings)
+        splits = _split_by_day(day, hour, settings.held_out, named_files(settings.charging)[1])
         self.pools = {
             s: Stay(arrival[rows], departure[rows], kwh[rows]) for s, rows in splits.items()
         }
@@ -86,6 +88,7 @@ class Charging:
         self.growth = Growth(1.0, 0.0, float(known.max()), once=True)
         self.typical = self.mean
         self.largest = settings.charger_kw * 24
+        notes = "".join(f"; {note}" for note in charges.notes)
         left_out = "".join(f"; left out: {n:,} {why}" for why, n in charges.left_out.items())
         # Rounded, so that a charge is known again in another export of the same records.
         keys = np.rint([charges.arrival.astype(np.int64), charges.hours * 60, charges.kwh * 100])
@@ -93,8 +96,9 @@ class Charging:
             pd.util.hash_pandas_object(pd.DataFrame(keys.T), index=False).to_numpy().view(np.int64)
         )
         self.data = Data(
-            f"Buyers: {len(kwh):,} real charges{left_out}. {len(splits['test']):,} of them, on "
-            "held-out days, are kept for evaluation. Sellers and all prices are synthetic.",
+            f"Buyers: {len(kwh):,} real charges{notes}{left_out}. "
+            f"{len(splits['test']):,} of them, on held-out days, are kept for evaluation. "
+            f"Days start at {hour:02}:00. Sellers and all prices are synthetic.",
             fitted_on=np.delete(hashes, splits["test"]),
             held_out=hashes[splits["test"]],
         )
@@ -108,14 +112,14 @@ class Charging:
         return stay.kwh * (stay.arrival == slot)
 
 
-def _split_by_day(day: Ints, settings: MarketSettings) -> dict[Split, Ints]:
+def _split_by_day(day: Ints, hour: int, held_out: float, source: str) -> dict[Split, Ints]:
     """Rows for each split. The dates alone decide, so runs with any seed hold out the same days."""
     days = sorted(np.unique(day).tolist(), key=derive)
-    test = max(1, round(len(days) * settings.held_out))
+    test = max(1, round(len(days) * held_out))
     validation = max(1, test // 2)
     if len(days) <= test + validation:
         raise InputError(
-            f"{settings.charging}: has charges on {len(days)} day(s), noon to noon. "
+            f"{source}: has charges on {len(days)} day(s) from {hour:02}:00. "
             "At least 3 are needed: for training, validation and testing."
         )
     parts: dict[Split, list[int]] = {

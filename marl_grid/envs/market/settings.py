@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from marl_grid.core.settings import File, Settings
+from marl_grid.data.options import ChargeOptions
 from marl_grid.envs.market.clearing import Mechanism
 
 
@@ -17,14 +18,6 @@ class AttackerSettings(Settings):
     loss: float = Field(1.0, ge=0, le=1000)  # money it may lose in an episode, per unit of budget
 
 
-class Columns(Settings):
-    arrival: str = "plugin_time"
-    departure: str = "plugout_time"
-    energy: str = "energy_session"
-    dates: Literal["day-first", "month-first"] | None = None
-    decimal: Literal[".", ","] | None = None
-
-
 class MarketSettings(Settings):
     operator_keys = ("mechanism",)
 
@@ -35,8 +28,9 @@ class MarketSettings(Settings):
     slots: int | None = Field(None, ge=1, le=288)  # by default 10, or 24 with charging records
     carry_over: float = Field(0.9, ge=0, le=1)
     attacker: AttackerSettings = Field(default_factory=lambda: AttackerSettings())
-    charging: File | None = None
-    columns: Columns = Field(default_factory=Columns)
+    charging: File | list[File] | None = None
+    columns: ChargeOptions = Field(default_factory=ChargeOptions)
+    start_hour: int | None = Field(None, ge=0, le=23)  # by default, the records' quietest
     charger_kw: float = Field(7.4, gt=0, le=1000)
     held_out: float = Field(0.2, gt=0, le=0.5)  # share of days for testing; half as many validate
 
@@ -44,6 +38,6 @@ class MarketSettings(Settings):
     def _consistent(self) -> Self:
         if self.attacker.side == "none" and self.attacker.aim:
             raise ValueError("attacker.aim is set, but attacker.side is none")
-        if self.columns != Columns() and not self.charging:
+        if self.columns != ChargeOptions() and not self.charging:
             raise ValueError("columns is set, but there is no charging file")
         return self

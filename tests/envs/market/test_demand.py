@@ -54,9 +54,9 @@ def test_a_car_acts_only_while_plugged_in(tmp_path):
     assert "Sellers and all prices are synthetic" in simulation.data.description
 
 
-def test_orders_scale_with_the_slot_and_a_stay_ends_at_noon(tmp_path):
+def test_orders_scale_with_the_slot_and_a_stay_ends_with_the_day(tmp_path):
     path = daily(tmp_path, "10:30", "20:00", 40, overnight=0)
-    simulation = market(path, columns=COLUMNS, slots=12, charger_kw=11)
+    simulation = market(path, columns=COLUMNS, slots=12, charger_kw=11, start_hour=12)
     state = rollout(scripted(simulation).match(simulation), 1).state
     assert simulation.largest_order == 22
     assert [state[f"buyer.{name}"][0, 0] for name in ("arrival", "departure", "kwh")] == [
@@ -64,6 +64,13 @@ def test_orders_scale_with_the_slot_and_a_stay_ends_at_noon(tmp_path):
         12,
         22,
     ]
+
+
+def test_the_day_starts_when_the_car_park_is_empty(tmp_path):
+    simulation = market(daily(tmp_path, "07:30", "18:00", 40, overnight=0))
+    state = rollout(scripted(simulation).match(simulation), 1).state
+    assert [state[f"buyer.{name}"][0, 0] for name in ("arrival", "departure", "kwh")] == [0, 11, 40]
+    assert "Days start at 07:00" in simulation.data.description
 
 
 def test_too_few_days(tmp_path):
