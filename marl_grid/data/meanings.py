@@ -25,8 +25,9 @@ _SIGNS = {
 }
 # Words and phrases without accents. The first kind that fits a word claims it.
 _KINDS = {
-    "other": r"ga[sz]|erdgas|gasverbr\w+|water|wasser\w*|eau|agua|vann|\w*warme|district heat\w*"
-    r"|m3|ft3|therms?|[cm]cf|gal(lons?)?|lit(er|re)s?|[mg]j|re[a]c?tiv[aeo]|reattiva|blind\w+"
+    "other": r"ga[sz]|(erd|natur|aard)gas|gasverbr\w+|water|wasser\w*|eau|agua|vann"
+    r"|\w*warme|district heat\w*"
+    r"|[ns]?m3|ft3|therms?|[cm]cf|gal(lons?)?|lit(er|re)s?|[mg]j|re[a]c?tiv[aeo]|reattiva|blind\w+"
     r"|[km]?varh?|kvah?|vah|apparent|current|amps?|amperes?|frequency|hz|(power )?factor|pf"
     r"|\w*temperat\w+|temp|humidity|costs?|price|\w*(preis|kosten|prijs)|kost\w*|pris|prix|cout"
     r"|precio|coste|costo|custo|eur|euros?|gbp|usd|[dns][eko]k|pence|cents?|currency|co2|carbon",
@@ -36,11 +37,11 @@ _KINDS = {
     r"|\w*einspeis\w+|teruglever\w+|inje[ck]?[ct]\w+|vertid[ao]|ex[c]edentes?|immess[ao]"
     r"|immissione|eksport\w*|oddan[ae]",
     "generation": r"generat(ion|ed)|produ([ck][cts]|z|c)(ion|ione|jon|ie|ao|ed)|\w*erzeugung"
-    r"|generacion|opwek\w*|tuotanto",
+    r"|genera(cion|da)|opwek\w*|tuotanto",
     "solar": r"solar|pv",
     "net": r"net(to)?",
     "total": r"totals?|totaal|totale|sum|summe|gesamt",
-    "part": r"l[123]|(phase|fase|tari[e]?ff?a?|rate|register|zone|periodo) ?[1-6abcrst]"
+    "part": r"l[123]|(phase|fase|tari[e]?ff?a?|rate|register|periodo) ?[1-6abcrst]"
     r"|t[1-4]|[hn]t|h[pc]|(off|on|mid|super off) ?peak|peak|shoulder|day(time)?|night|normaa?l"
     r"|low|high|dal|piek|laag|hoog|tag|nacht|dag|natt?|(hoch|nieder)tarif|heures (pleines|creuses)"
     r"|punta|llano|valle|ponta|cheias?|vazio|controlled( load)?( [12])?|general",
@@ -48,7 +49,8 @@ _KINDS = {
     r"|consommation|\w*(verbrauch|verbruik|bezug)|levering|afname|forbru[kg]|forbrukning|kulutus"
     r"|prelev\w+|prelievo|soutirage|pobran[ae]|zuzycie|spotreba",
     "electric": r"ele[ck]tri\w+|elec|strom|stroom|energ(y|ie|ia|i)|power|load|demand",
-    "measure": r"values?|readings?|register|cumulative|quantity|wert|valeur|valor|valore|waarde",
+    "measure": r"values?|readings?|register|cumulative|quantity|volume|wert|valeur"
+    r"|valore?|waarde",
     "filler": r"hh|per|half|hour|in|active?|meter|interval|daily|avg|mean|average|rms|tariff?|rate",
 }
 _WORD = re.compile("|".join(rf"\b(?P<{kind}>{words})\b" for kind, words in _KINDS.items()))
@@ -107,6 +109,8 @@ def meanings(texts: Sequence[str], *, of_rows: bool = False) -> list[Meaning]:
             text = f"{_NEM[key[0]]} register {key[1]}"
         elif of_rows and key in _AUSGRID:
             text = _AUSGRID[key]
+        elif key == "m3" and any(re.fullmatch(r"m[124]", other) for other in keys):
+            text = "name"
         elif not lettered and (volts := re.fullmatch(r"[uv](?:avg|mean)?l?([123])?n?", key)):
             text = f"volts l{volts[1]}" if volts[1] else "volts"
         found.append(_meaning(text, of_rows))
@@ -115,7 +119,7 @@ def meanings(texts: Sequence[str], *, of_rows: bool = False) -> list[Meaning]:
 
 @lru_cache(maxsize=10_000)
 def _meaning(text: str, of_rows: bool) -> Meaning:
-    text = _OBIS.sub(_obis_in_words, re.sub("(?<=Wh)(?=[A-Z])", " ", text))
+    text = _OBIS.sub(_obis_in_words, re.sub("(?<=[wW]h)(?=[A-Z])", " ", text))
     for sign, word in _SIGNS.items():
         text = re.sub(sign, f" {word} ", text, flags=re.IGNORECASE)
     unit = _UNIT.search(text)

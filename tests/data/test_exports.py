@@ -95,7 +95,16 @@ def test_a_blank_phase_is_a_gap(load):
 
 
 @pytest.mark.parametrize(
-    "names", ["Peak House;Night Club", "Flat A (kWh);Flat B (kWh)", "m01 L1;m02 L2", "B1;U;V;X"]
+    "names",
+    [
+        "Peak House;Night Club",
+        "Flat A (kWh);Flat B (kWh)",
+        "m01 L1;m02 L2",
+        "B1;U;V;X",
+        "m1;m2;m3",
+        "load_1;load_2",
+        "Zone 1;Zone 2",
+    ],
 )
 def test_meters_that_sound_like_parts(load, names):
     count = names.count(";") + 1
@@ -131,6 +140,9 @@ def test_meters_that_sound_like_parts(load, names):
             "'value=Päivä (kWh)+Yö (kWh)'",
         ),
         (columns("x;y", USE * PEAK, USE * ~PEAK), "value=NAME+NAME", "value=x+y"),
+        (columns("Peak;Off-peak;Weekend", USE, OUT, MORE), "value=NAME+NAME", "value=Peak"),
+        (columns("Fogyasztás (kWh);Hő", USE, VOLTS), "value=NAME", "'value=Fogyasztás (kWh)'"),
+        (kinds("unit", kWh=USE, kg=OUT), "consumption=kWh", "channel=unit consumption=kWh"),
         (columns("T1;T2", USE, OUT), "layout=wide", "value=T1"),
         (columns("kWh;Tila", USE, ["Mitattu"] * 90 + ["Arvioitu"] * 6), "meter=none", "meter=none"),
     ],
@@ -187,7 +199,12 @@ def test_volts(load, rows):
 
 def test_volts_and_energy_do_not_pass_for_each_other(load):
     assert_reads(load(columns("kWh;voltage", USE, VOLTS)), USE)
-    for rows in (columns("V", VOLTS), columns("a (V);b (V)", VOLTS, VOLTS), kinds("unit", V=VOLTS)):
+    for rows in (
+        columns("value", VOLTS),
+        columns("V", VOLTS),
+        columns("a (V);b (V)", VOLTS, VOLTS),
+        kinds("unit", V=VOLTS),
+    ):
         with pytest.raises(InputError, match="unit=V"):
             load(rows)
     with pytest.raises(InputError, match="no column of volts"):

@@ -117,10 +117,13 @@ def _energy(header: Header, prefix: str) -> int:
     numeric = [place for place, kind in enumerate(header.kinds) if kind == "number"]
     numeric = [p for p in numeric if said[p].quantity in ("energy", None)]
     # A meter's reading at either end, and what the driver asked for, aren't what the car took.
-    others = {*STARTS, *ENDS, "requested", "capacity", "battery"}
+    others = {*STARTS, *ENDS, "requested", "capacity", "battery", "power"}
     numeric = [p for p in numeric if others.isdisjoint(words(header.names[p]))]
     places = [p for p in numeric if (said[p].unit or "").endswith("h")]
     places = places or [p for p in numeric if said[p].quantity]
+    places = places or [
+        p for p, one in enumerate(said) if one.quantity == "energy" and not one.rest
+    ]
     if (place := header.only(prefix + "energy", "energy", places)) is None:
         raise header.error(f"can't tell which column holds the energy. Set {prefix}energy=NAME.")
     return place

@@ -48,6 +48,9 @@ def _stays(
     if max(map(len, moments)) > 1:
         texts = pa.concat_arrays([_joined(table, moment) for moment in moments])
         cells = replace(cells, texts=texts)
+    alone = np.roll(~cells.present, len(cells.texts) // 2)
+    footer = cells.match(r"^\D+$") & alone  # such as "Total"
+    cells = replace(cells, texts=pc.if_else(footer, "", cells.texts))
     wall, offset = parse_stamps(cells, table.spelling, need_time=True)
     came, left = np.split(wall, 2)
     if layout.arrival[0] == layout.departure[0]:  # one date for both

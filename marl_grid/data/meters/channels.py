@@ -71,7 +71,8 @@ def _describe_rows(texts: list[str]) -> bool:
         one.quantity in ("energy", "volts") or re.fullmatch(r"l\d|\D+", one.part) for one in said
     )
     fuel = any(re.fullmatch(r"\w*ga[sz]|wa(t|ss)er|m3", "".join(words(text))) for text in texts)
-    return (telling or fuel) and all(one.quantity or one.part for one in said)
+    amounts = any(re.fullmatch(r"[\d.,]+ ?[a-zA-Z]+", text) for text in texts)
+    return (telling or fuel) and not amounts and all(one.quantity or one.part for one in said)
 
 
 class RowKinds:
@@ -137,12 +138,18 @@ class RowKinds:
 
     def _said(self, name: str, cells: Cells) -> list[Meaning]:
         options, texts = self._options, cells.texts.to_pylist()
-        said = [replace(one, rest=(), measure=False) for one in meanings(texts, of_rows=True)]
+        said = [
+            replace(one, rest=(), measure=False, total=one.total and not one.rest)
+            for one in meanings(texts, of_rows=True)
+        ]
         if options.channel and name_key(name) == name_key(options.channel):
             return self._chosen(cells, said)
         if "".join(words(name)) in UNIT_NAMES and not options.unit:
             unknown = np.array([not one.unit and one.quantity in (None, "energy") for one in said])
-            problem = f"is not a unit ({', '.join(UNITS)}). Remove its rows, or set unit=."
+            problem = (
+                f"is not a unit ({', '.join(UNITS)}). Set channel='{name}' consumption=kWh to read "
+                f"only such rows, unit= if all are in one unit, or meter='{name}' if these are ids."
+            )
             cells.refuse(cells.present & unknown, problem)
         if not PARTS.isdisjoint(words(name)) and len(texts) <= 8:  # whatever they are called
             return [

@@ -62,11 +62,13 @@ def _telling_column(file: MeterFile, lines: list[int]) -> tuple[str, str, str] |
         and STATUS.isdisjoint(words(name))
         and (header.kinds[place] == "text" or not meanings([name])[0].quantity)
     ]
+    if not places:
+        return None
     texts: dict[int, list[str]] = {place: [] for place in places}
     with reading(file.sheet.source):
-        for own, columns in (
-            file.sheet.batches(header.start, len(header.names), places) if places else ()
-        ):
+        for own, columns in file.sheet.batches(header.start, len(header.names), places):
+            if len(own) and own[0] > max(lines):
+                break
             rows = np.flatnonzero(np.isin(own, lines))
             for place, column in zip(places, columns, strict=True):
                 if len(rows) and pc.count_distinct(as_text(column)).as_py() < max(len(own), 3):

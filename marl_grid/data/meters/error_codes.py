@@ -13,13 +13,16 @@ SUSPECT = 20  # times a file's median, from which such digits may be a code
 IMPOSSIBLE = 100_000  # times its median, from which any number is
 
 
-def blank_error_codes(blocks: list[Block], volts: bool) -> int:
-    """Returns how many there were."""
-    some = [
-        b.columns(slice(None, None, b.shape[1] // 8 + 1)) for b in blocks[:: len(blocks) // 9 + 1]
-    ]
+def some_values(blocks: list[Block]) -> np.ndarray:
+    """The sizes of a sample from all over a file, without zeros and what may be codes."""
+    blocks = blocks[:: len(blocks) // 9 + 1]
+    some = (block.columns(slice(None, None, block.shape[1] // 8 + 1)) for block in blocks)
     sample = np.abs(np.concatenate([[], *(v.ravel()[:: v.size // 3001 + 1] for v in some)]))
-    sample = sample[(sample > 0) & ~(_is_code(sample) & (sample > 30))]
+    return sample[(sample > 0) & ~(_is_code(sample) & (sample > 30))]
+
+
+def blank_error_codes(blocks: list[Block], sample: np.ndarray, volts: bool) -> int:
+    """Returns how many there were."""
     usual, count = np.median(sample) if len(sample) else 1, 0
     suspect = 1.5 * usual if volts else max(SUSPECT * usual, 30)
     for block in blocks:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from marl_grid.core.errors import InputError
 from marl_grid.data.meanings import words
 from marl_grid.data.meters.channels import MAX_CHANNELS, Channel, RowKinds
-from marl_grid.data.meters.error_codes import blank_error_codes
+from marl_grid.data.meters.error_codes import blank_error_codes, some_values
 from marl_grid.data.meters.layouts import Layout, find_layout
 from marl_grid.data.meters.lookups import parse_labels
 from marl_grid.data.meters.times import Times
@@ -23,6 +23,7 @@ from marl_grid.data.table.cells import Cells, Spelling, plain
 from marl_grid.data.table.columns import Block, Table
 
 MAX_ID_LENGTH = 200
+_SUM = "(?i)^(grand )?(totals?|sum)$"
 _ROLES = ("meter", "stamp", "clock", "label")
 
 
@@ -82,14 +83,23 @@ class MeterFile:
             rows = [
                 Channel(one.part, int(s)) for one, s in zip(kinds.said, kinds.signs, strict=True)
             ]
-        if not self.unit and "power" in words(names[layout.values[0]]):
-            problem = "names no unit. Set unit=kW, unit=W or unit=kWh."
-            raise layout.header.error(f"column '{names[layout.values[0]]}' {problem}")
+        sample = some_values(self.blocks)
+        if not self.unit and not options.cumulative:
+            self._check_unnamed_unit(sample)
         self._number_channels(rows, data.channels)
         if layout.meter_guessed and layout.across != "stamps":
             self._check_guessed_ids(cells["meter"], path, options)
-        codes = blank_error_codes(self.blocks, options.unit == "V")
+        codes = blank_error_codes(self.blocks, sample, options.unit == "V")
         data.left_out.update(error_codes=codes, blanks=-codes)  # they are blanks from here on
+
+    def _check_unnamed_unit(self, sample: np.ndarray) -> None:
+        """Values with no unit are taken as kWh, unless something speaks against it."""
+        header, name = self.layout.header, self.layout.value_names[0]
+        if "power" in words(name):
+            raise header.error(f"column '{name}' names no unit. Set unit=kW, unit=W or unit=kWh.")
+        mains = [(np.abs(sample / volts - 1) < 0.12).sum() for volts in (120, 230)]
+        if len(sample) >= 24 and max(mains) > 0.98 * len(sample):
+            raise header.error("the values stay near a mains voltage. Set unit=V, or unit=kWh.")
 
     def _number_channels(self, rows: list[Channel], known: dict[Channel, int]) -> None:
         """`rows` has the channel of each kind of row. Columns may divide it further."""
@@ -149,6 +159,8 @@ class MeterFile:
             return cells
         wordy = cells.match(r"\pL \pL|^[#*]" if role == "meter" else r"^\D+$|\pL{4}.*\pL{4}|^[#*]")
         notes = wordy & ~self._beside_values(role, wordy)
+        if role == "stamp":  # a footer's sums are undated, and so left out
+            notes |= cells.match(_SUM)
         return replace(cells, texts=pc.if_else(notes, "", cells.texts))
 
     def _beside_values(
@@ -165,7 +177,7 @@ class MeterFile:
 
     def _ids(self, cells: dict[str, Cells], path: Path, options: ReadOptions) -> list[str]:
         if meters := cells.get("meter"):
-            sums = meters.match("(?i)^(grand )?(totals?|sum)$")
+            sums = meters.match(_SUM)
             if "stamp" in cells:
                 # Nothing is doubled by an undated footer, or by a total that is the only meter.
                 others = (meters.present & ~sums).any()

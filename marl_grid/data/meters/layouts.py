@@ -61,7 +61,7 @@ class Layout:
 
     @property
     def value_meanings(self) -> list[Meaning]:
-        return [] if self.across in ("stamps", "clocks") else meanings(self.value_names)
+        return [] if self.across == "stamps" else meanings(self.value_names)
 
 
 def find_layout(path: Path, options: ReadOptions) -> Layout:

@@ -155,7 +155,7 @@ class MeterDays:
             if page.min(initial=0) < 0 or not isinstance(self._keys, range):
                 values = np.where(page < 0, np.nan, values)
                 cell = np.where(np.isnan(values), 0, cell)
-            yield file, block, values, cell
+            yield file, block, values, np.broadcast_to(cell, values.shape)
 
     def _fill(self, given: int) -> np.ndarray:
         cells = np.full(len(self._keys) * self.slots, np.nan)

@@ -8,11 +8,12 @@ OWNERS = [
     *words("household home house customer consumer client device site building user account"),
     *("premise", "serial"),
 ]
+_ENDINGS = "id", "", "no", "number", "code", "serial", "name"
 _FEEDERS = words("feeder transformer substation trafo busbar circuit")
 
 
 def _with_endings(owners: list[str]) -> list[str]:
-    return [name + end for name in owners for end in ("id", "", "no", "number", "serial", "name")]
+    return [name + end for name in owners for end in _ENDINGS]
 
 
 # Best first: a table may have both a meter and a customer, or both a meter and a row's id.

@@ -50,7 +50,7 @@ def find_values(
     places = [p for p in usable if sign[p] > 0 and p not in exports]
     if not places:
         raise _no_readings(header, {p: said[p] for p in usable}, options)
-    if chosen := _one_meters(header, places, said):
+    if chosen := _one_meters(header, places, said, meter is not None):
         return Values(meter, chosen, exports)
     places = [p for p in places if not said[p].total or said[p].rest] or places
     plain = [p for p in places if said[p].measure and not said[p].rest]
@@ -89,16 +89,21 @@ def _no_readings(header: Header, said: dict[int, Meaning], options: ReadOptions)
     return InputError(f"{header.sheet.source} has no column of {wanted}. Set value=NAME.")
 
 
-def _one_meters(header: Header, places: list[int], said: dict[int, Meaning]) -> list[int]:
+def _one_meters(
+    header: Header, places: list[int], said: dict[int, Meaning], has_ids: bool
+) -> list[int]:
     """The columns to add up, if their names differ only in the tariff or phase. Else none."""
-    places = [p for p in places if said[p].measure or said[p].part]
+    unknown = [p for p in places if not said[p].measure and not said[p].part]
+    places = [p for p in places if p not in unknown]
+    if unknown and not any(said[p].measure for p in places):  # they may be further parts
+        return []
     places = [p for p in places if (said[p].unit or "").endswith("h")] or places
     parts = [p for p in places if said[p].part]
     if len({said[p].rest for p in places}) > 1 or len({said[p].part for p in parts}) < len(parts):
         return []
     if parts == places:  # T1 and T2 alone may be two transformers
         named = any(said[p].measure or not re.fullmatch(r"[tl]\d", said[p].part) for p in parts)
-        return parts if named else []
+        return parts if named or has_ids else []
     return places if parts and all(said[p].part.startswith("controlled") for p in parts) else []
 
 
@@ -116,7 +121,9 @@ def _refuse_doubtful_meters(header: Header, places: list[int], said: dict[int, M
         return
     names = " ".join(header.names[p] for p in places)
     unnumbered = not re.search(r"\d\d", names) and _DWELLINGS.isdisjoint(words(names))
-    like_parts = sum(said[p].measure or bool(said[p].part) for p in places) > 1
+    alike = [p for p in places if said[p].measure and not re.search(r"\d", header.names[p])]
+    like_parts = len({*alike, *(p for p in places if said[p].part)}) > 1
+    like_parts |= any((said[p].unit or "").endswith("h") for p in places)
     running = [[bool(re.search("[1-9]", cell)) for cell in cells] for cells in columns]
     in_turn = all(map(any, running)) and max(map(sum, zip(*running, strict=True))) == 1
     if in_turn or (unnumbered and like_parts):

@@ -135,7 +135,7 @@ def _sheets_header(sheet: Sheet, time_names: set[str]) -> Header:
         raise _NoTable(
             f"{sheet.source} has no table of readings in its first {len(rows)} rows: no column of "
             "dates beside numbers, and no header of dates or times. Write dates as 2024-01-31 "
-            "or 31/01/2024, and times as 18:30."
+            "or 31/01/2024, and times as 18:30, not as a spreadsheet's serial numbers."
         )
     return _header(sheet, kinds, *found)
 
