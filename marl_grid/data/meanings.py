@@ -31,6 +31,7 @@ _KINDS = {
     r"|[km]?varh?|kvah?|vah|apparent|current|amps?|amperes?|frequency|hz|(power )?factor|pf"
     r"|\w*temperat\w+|temp|humidity|costs?|price|\w*(preis|kosten|prijs)|kost\w*|pris|prix|cout"
     r"|precio|coste|costo|custo|eur|euros?|gbp|usd|[dns][eko]k|pence|cents?|currency|co2|carbon",
+    "level": r"(low|medium|high) voltage",  # a kind of customer
     "volts": r"volt(s|ages?|aje)?|[uv]rms|\w*spannung|spanning|spenning|spaending|tension[ei]?"
     r"|tensao|jannite|napiecie|napeti",
     "export": r"export\w*|feed ?in|fed in|(to|into) grid|received|returned|sold|surplus|reverse"

@@ -109,6 +109,12 @@ def test_a_meter_that_changes_its_interval(load, unit, marks, longer_first):
     np.testing.assert_allclose(load(rows, unit=unit, stamps=marks).kwh.ravel(), expected)
 
 
+def test_daily_meters_that_are_read_one_after_another(load):
+    times = stamps("2024-05-14", 96, "1h")
+    readings = load([["id", "time", "kWh"], *([t.hour, t, USE[n]] for n, t in enumerate(times))])
+    assert (readings.interval_minutes, *figures(readings)) == (1440, 96, USE[:96].sum(), 0)
+
+
 def test_meters_with_other_intervals(load):
     def rows(step, count):
         own = {"a": stamps("2024-05-14", 288), "b": stamps("2024-05-14", count, step)}

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from marl_grid.core.errors import InputError, suggest
-from marl_grid.data.meanings import UNIT_NAMES, Meaning, meanings, split_names, words
+from marl_grid.data.meanings import UNIT_NAMES, Flow, Meaning, meanings, split_names, words
 from marl_grid.data.meters.names import KIND_FILLERS, KINDS, PARTS
 from marl_grid.data.options import UNITS, ReadOptions
 from marl_grid.data.table.cells import Cells
@@ -106,7 +106,7 @@ class RowKinds:
         self.signs = np.zeros(len(known), int)
         self.signs[has_values] = self._signs([self.said[n] for n in np.flatnonzero(has_values)])
         if has_values.any() and not (self.signs > 0).any():
-            raise self._nothing_to_read()
+            self._refuse_all()
 
     def keep_wanted(self, blocks: list[Block], left_out: Counter[str]) -> str | None:
         """Drop the other rows, and bring these to one unit. Returns it, if the rows name any."""
@@ -161,32 +161,28 @@ class RowKinds:
     def _chosen(self, cells: Cells, said: list[Meaning]) -> list[Meaning]:
         texts = cells.texts.to_pylist()
         found = [Meaning("other")] * len(texts)
-        for option, flow in (("consumption", "import"), ("export", "export")):
-            for name in (
-                split_names(given, texts) if (given := getattr(self._options, option)) else ()
-            ):
+        flows: dict[str, Flow] = {"consumption": "import", "export": "export"}
+        for option, flow in flows.items():
+            given = getattr(self._options, option)
+            for name in split_names(given, texts) if given else ():
                 places = [n for n, text in enumerate(texts) if text.casefold() == name.casefold()]
                 if not places:
                     hint = suggest(name, [text[:60] for text in texts[:20] if text])
                     raise InputError(f"{cells.sheet.source}: {option}={name} is in no row. {hint}")
                 for n in places:
-                    found[n] = Meaning(None, flow, said[n].unit, name)  # type: ignore[arg-type]
+                    found[n] = Meaning(None, flow, said[n].unit, name)
         if self._options.unit == "V":
             return [replace(one, quantity=one.quantity or "volts") for one in found]
         return found
 
-    def _nothing_to_read(self) -> InputError:
+    def _refuse_all(self) -> NoReturn:
         volts = self._options.unit == "V"
-        columns = [(name, cells) for name, cells in self._columns.values() if cells.present.any()]
-        name, cells = max(
-            columns,
-            key=lambda column: sum(
-                bool(one.quantity) + (one.quantity != "energy" or one.flow != "import")
-                for one in meanings(column[1].texts.to_pylist()[:1], of_rows=True)
-            ),
-        )
-        fix = f"To read these, set channel='{name}' and consumption= to this text."
-        if not volts and any(one.quantity == "volts" for one in self.said):
-            fix = "For volts, set unit=V."
-        wanted = "volts" if volts else "electricity consumed"
-        return cells.error(int(cells.present.argmax()), f"isn't {wanted}, and no row is. {fix}")
+        for name, cells in self._columns.values():
+            said = self._said(name, cells)
+            unwanted = np.array([signs([one], self._options) != [1] for one in said])
+            fix = f"To read these, set channel='{name}' and consumption= to this text."
+            if any(one.quantity == "volts" for one in said):
+                fix = "For volts, set unit=V."
+            wanted = "volts" if volts else "electricity consumed"
+            cells.refuse(cells.present & unwanted, f"isn't {wanted}, and no row is. {fix}")
+        raise InputError(f"{cells.sheet.source} has no readings in the rows that are asked for.")

@@ -25,6 +25,8 @@ def merge_intervals(days: MeterDays) -> str:
             f"{data.source}: readings come every {seconds // 60} minutes. interval= says how long "
             "the readings in the file are, and sums nothing. Correct it or leave it out."
         )
+    if seconds < days.timeline.usual_seconds <= HOUR:  # even if gaps break all their runs
+        paces.add(days.timeline.usual_seconds // seconds)
     if (size := lcm(*paces)) == 1:
         return ""
     kinds = {(file.times.ends, (file.unit or "h").endswith("h")) for file in data.files}

@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from marl_grid.core.errors import InputError
 from marl_grid.data.meters.conflicts import conflict
@@ -38,6 +39,7 @@ class MeterDays:
         self.values = self._fill(given)  # float64 (rows, slots), NaN where missing
         for file in data.files:
             file.blocks.clear()
+        pa.default_memory_pool().release_unused()
         self.index_rows(self._keys, len(data.ids) * self._channels)
         del self._keys, self._row_of
 

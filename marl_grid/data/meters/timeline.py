@@ -23,6 +23,7 @@ class Timeline:
     """A page is a day, or apart from it the second pass through the hour that its clocks repeat."""
 
     seconds: int  # of an interval
+    usual_seconds: int  # of most readings, which may be longer
     day: np.ndarray  # by page, days from 1970, ascending
     ticks: np.ndarray  # (pages, slots): intervals from 1970, counted without clock changes
     notes: list[str]
@@ -41,7 +42,8 @@ def build_timeline(data: DataSet) -> Timeline:
             f"{files[zoned.index(True)].sheet.source} has UTC offsets, but "
             f"{files[zoned.index(False)].sheet.source} has none. Set timezone= to the homes' zone."
         )
-    seconds = _finest_step(data, 60 * (options.interval or _find_interval(data)))
+    usual = 60 * (options.interval or _find_interval(data))
+    seconds = _finest_step(data, usual)
     notes: list[str] = []
     bare = [file for file in files if np.isnan(file.times.offset).all()]
     if zone := options.file_timezone or options.timezone:
@@ -83,7 +85,7 @@ def build_timeline(data: DataSet) -> Timeline:
             days.reshape(file.times.wall.shape),
             slots.reshape(file.times.wall.shape),
         )
-    return Timeline(seconds, keys // 2, ticks, notes)
+    return Timeline(seconds, usual, keys // 2, ticks, notes)
 
 
 def runs_of_equal_steps(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -99,9 +101,21 @@ def _finest_step(data: DataSet, seconds: int) -> int:
         steps = np.diff(np.unique(wall[~np.isnan(wall)]))
         first, run = runs_of_equal_steps(steps)
         for step in np.unique(steps[first[run >= FINER_RUN]]).astype(int).tolist():
-            if step < seconds and gcd(step, seconds) / 60 in INTERVALS:
+            if step < seconds and gcd(step, seconds) / 60 in INTERVALS and _crowds(file, seconds):
                 seconds = gcd(step, seconds)
     return seconds
+
+
+def _crowds(file: MeterFile, seconds: int) -> bool:
+    """Whether meters have several stamps in an interval, and aren't just read one after another."""
+    if file.times.wall.shape[1] > 1:
+        return True
+    for block in file.blocks:
+        meter, stamp = np.broadcast_arrays(*(block.codes[r][:, 0] for r in ("meter", "stamp")))
+        seen = pd.DataFrame({"meter": meter, "time": file.times.wall[stamp, 0]}).drop_duplicates()
+        if seen.assign(time=seen["time"] // seconds).duplicated().sum() >= FINER_RUN / 2:
+            return True
+    return False
 
 
 def _find_interval(data: DataSet) -> int:
