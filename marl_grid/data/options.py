@@ -73,7 +73,7 @@ class ReadOptions(FileOptions):
     channel: str | None = None  # a column that tells kinds of row apart
     consumption: str | None = None  # its text in the rows to read, or A+B
     export: str | None = None  # its text in the rows of export, or without it, export's columns
-    negative: Literal["drop", "keep"] = "drop"  # keep: the net flow, with export subtracted
+    negative: Literal["drop", "keep"] | None = None  # keep: the net flow, with export subtracted
     layout: Literal["long", "wide"] | None = None  # wide: one column a meter
     meter_per_file: bool = False  # files without ids are one meter each, named by the file
     cumulative: bool | None = None

@@ -39,7 +39,7 @@ def settle_series(days: MeterDays) -> Tally:
             _count_moves(series, moves)
         if options.cumulative and len(values):
             values, dropped[0] = _consumption(series)
-        if (options.negative == "drop" or options.cumulative) and not values.min(initial=0) >= 0:
+        if (options.negative != "keep" or options.cumulative) and not values.min(initial=0) >= 0:
             dropped[1] = (values < 0).sum()
             series.cells[series.cell] = np.where(values >= 0, values, np.nan)
             series = in_time_order(days, *chunk)
