@@ -8,11 +8,12 @@ OWNERS = [
     *words("household home house customer consumer client device site building user account"),
     *("premise", "serial"),
 ]
+_ENDINGS = "id", "", "no", "number", "code", "serial", "name"
 _FEEDERS = words("feeder transformer substation trafo busbar circuit")
 
 
 def _with_endings(owners: list[str]) -> list[str]:
-    return [name + end for name in owners for end in ("id", "", "no", "number", "serial", "name")]
+    return [name + end for name in owners for end in _ENDINGS]
 
 
 # Best first: a table may have both a meter and a customer, or both a meter and a row's id.
@@ -26,9 +27,6 @@ SLOT_NAMES = words(
     "period settlementperiod tradingperiod periode periodo slot interval intervalnumber halfhour "
     "quarter quarterhour position"
 )
-STARTS = set(words("start starting from begin beginning beginn von van fra debut inicio desde"))
-ENDS = set(words("end ending to until stop ende bis tot til fin fim hasta eind einde"))
-UNIT_NAMES = words("unit units uom unitofmeasure einheit eenheid enhet unite unidad unidade unita")
 # A name made of these words says what kind of reading a row holds, or which part of the meter's.
 KINDS = set(
     words(
