@@ -45,16 +45,15 @@ class Game(NamedTuple):
     def play(self, known: dict[str, Environment]) -> Scores:
         simulation = Environment.of(self.env, known).operated(self.lineup.operator).simulation
         lineup, entrant, count = self.lineup, self.entrant, len(self.episodes.budgets)
-        picks = np.arange(count).repeat(len(self.episodes.numbers))
-        episodes = replace(
-            self.episodes, numbers=np.tile(self.episodes.numbers, count), picks=picks
-        )
+        # An episode's budgets lie side by side, so that what they share is scored once.
+        picks = np.tile(np.arange(count), len(self.episodes.numbers))
+        episodes = replace(self.episodes, numbers=self.episodes.numbers.repeat(count), picks=picks)
         metrics = play(
             entrant.match(lineup, simulation) if entrant else lineup.match(simulation), episodes
         )
         keys = list(metrics) if episodes.split == "test" else [simulation.threat.stake.metric]
-        values = np.array([metrics[key] for key in keys], float).reshape(len(keys), 2, count, -1)
-        return Scores(keys, np.ascontiguousarray(values.transpose(2, 0, 1, 3)))
+        values = np.array([metrics[key] for key in keys], float).reshape(len(keys), 2, -1, count)
+        return Scores(keys, np.ascontiguousarray(values.transpose(3, 0, 1, 2)))
 
 
 def games_of(contest: Contest, budgets: Sequence[float], test: Episodes) -> Iterator[Game]:

@@ -16,8 +16,9 @@ from marl_grid.core.errors import InputError, short_of_memory
 from marl_grid.core.features import Layout
 from marl_grid.core.settings import Component, build
 from marl_grid.networks import NETWORKS
-from marl_grid.networks.dense import AVX512, dense
+from marl_grid.networks.dense import dense
 from marl_grid.networks.heads import Head
+from marl_grid.networks.product import AVAILABLE
 
 # Rows per forward pass, so that a small network's activations stay in the processor's cache.
 BLOCK = 2048
@@ -112,7 +113,7 @@ class Rectified(Layers):
     """Small dense layers with only ReLUs between them."""
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        if not (AVX512 and rows.is_cpu and rows.ndim == 2 and rows.dtype == torch.float32):
+        if not (AVAILABLE and rows.is_cpu and rows.ndim == 2 and rows.dtype == torch.float32):
             return super().forward(rows)
         return dense(
             rows,

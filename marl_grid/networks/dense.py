@@ -11,9 +11,6 @@ from marl_grid.core.arrays import Floats
 from marl_grid.core.jit import compiled
 from marl_grid.networks.product import product
 
-# Without it, the products' sums don't fit into the registers.
-AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-
 
 def dense(rows: Tensor, parts: Sequence[Tensor]) -> Tensor:
     """`parts` are each layer's weight and bias, with the first weight transposed."""

@@ -121,7 +121,7 @@ class NetworkPlayer(Player):
 
     def choose(self, features: Floats, acting: Bools, draws: Draws) -> Arrays:
         """`choices`: one for each acting agent, from its row of features."""
-        return {"choices": self.best(features)}
+        return {"choices": once_each(self.best, features)}
 
     def best(self, features: Floats) -> Array:
         return np.concatenate([self.head.best(outputs) for _, outputs in self.blocks(features)])

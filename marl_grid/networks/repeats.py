@@ -1,17 +1,20 @@
-"""Scoring equal rows once. Honest meters repeat in every replica of a world, and at each budget."""
+"""Scoring equal rows once. Agents that an attack hasn't reached see the same in every replica of a
+world, and at each budget."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from marl_grid.core.arrays import Floats, Ints
+from marl_grid.core.arrays import Array, Floats, Ints
 from marl_grid.core.jit import compiled
 
 
-def once_each(score: Callable[[Floats], Floats], rows: Floats) -> Floats:
+def once_each(score: Callable[[Floats], Array], rows: Floats) -> Array:
     """`score(rows)`, for float32 rows that don't affect each other's scores."""
     firsts, places = _distinct(rows.view(np.uint32))
-    return score(rows.take(firsts, axis=0) if len(firsts) < len(rows) else rows)[places]
+    if len(firsts) == len(rows):
+        return score(rows)
+    return score(rows.take(firsts, axis=0)).take(places, axis=0)
 
 
 @compiled
