@@ -112,15 +112,16 @@ class Readings:
     def _count(self) -> Tally:
         row, slot = np.nonzero(~np.isnan(self.kwh))
         tick = self.day.astype(np.int64)[row] * self.kwh.shape[1] + slot
+        starts = np.flatnonzero(np.diff(self.meter[row], prepend=-1))
         total = float(np.nansum(self.kwh, dtype=np.float64))
-        return Tally(len(row), total, *count_gaps(self.meter[row], tick))
+        return Tally(len(row), total, *count_gaps(starts, tick))
 
 
-def count_gaps(meter: np.ndarray, tick: np.ndarray) -> tuple[int, int]:
-    """Gaps and the intervals in them, for readings sorted by meter and interval number."""
-    steps = np.diff(tick)
-    skipped = steps[(steps > 1) & (meter[1:] == meter[:-1])] - 1
-    return len(skipped), int(skipped.sum())
+def count_gaps(starts: np.ndarray, tick: np.ndarray) -> tuple[int, int]:
+    """Gaps and the intervals in them. Each meter's interval numbers ascend from its start."""
+    skipped = np.maximum(np.diff(tick) - 1, 0)
+    skipped[starts[1:] - 1] = 0
+    return int(np.count_nonzero(skipped)), int(skipped.sum())
 
 
 def many(count: int, noun: str) -> str:

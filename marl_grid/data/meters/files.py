@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -33,12 +34,12 @@ class DataSet:
         layouts = [find_layout(path, options) for path in paths]  # before any long work
         for path, layout in zip(paths, layouts, strict=True):
             self.files.append(MeterFile(path, layout, self))
-            self.size += sum(block.values.size for block in self.files[-1].blocks)
+            self.size += sum(prod(block.shape) for block in self.files[-1].blocks)
         if not self.size:
             raise InputError(f"{self.source} has no readings.")
         self.ids = np.unique(np.concatenate([file.ids for file in self.files]))
         for file in self.files:  # from here on, the meters' codes index all ids
-            index = np.searchsorted(self.ids, file.ids).astype(np.int32)
+            index = np.searchsorted(self.ids, file.ids).astype(np.min_scalar_type(len(self.ids)))
             for block in file.blocks if (index != np.arange(len(index))).any() else []:
                 block.codes["meter"] = index.take(block.codes["meter"])
 
@@ -162,7 +163,8 @@ class MeterFile:
             channel = block.codes["channel"][:, 0]
             left_out["generation"] += int((~np.isnan(block.values[channel == 2])).sum())
             keep = np.isin(channel, (0, 1))
-            block.lines, block.values = np.asarray(block.lines)[keep], block.values[keep]
+            block.numbers, block.picks = block.values[keep].T, None
+            block.lines = np.asarray(block.lines)[keep]
             block.codes = {r: c[keep] if len(c) == len(keep) else c for r, c in block.codes.items()}
 
 

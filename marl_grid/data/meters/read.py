@@ -1,7 +1,6 @@
 """Read files of meter readings as one data set."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +34,11 @@ def read_meters(paths: str | Path | Sequence[str | Path], **options: Any) -> Rea
             f"{data.source} has no usable readings ({reasons or 'one value a meter'})."
         )
 
-    ids, said = data.ids, tuple(dict.fromkeys(filter(None, notes)))
+    has_readings, meter, day, kwh = _one_row_a_day(days)
+    ids, said = data.ids[has_readings], tuple(dict.fromkeys(filter(None, notes)))
     labels = np.array([data.labels.get(m, -1) for m in ids], np.int8) if data.labels else None
-    kwh, day = _one_row_a_day(days), timeline.day.astype("datetime64[D]")
-    found = Readings(ids, days.meter, day[days.page], kwh, labels).without_empty()
-    data.left_out["empty_meters"] = int((ids != "").sum()) - len(found.ids)
-    return replace(found, left_out=dict(+data.left_out), notes=said, tally=tally)
+    data.left_out["empty_meters"] = int((data.ids != "").sum()) - len(ids)
+    return Readings(ids, meter, day, kwh, labels, dict(+data.left_out), said, tally)
 
 
 def _to_kwh(file: MeterFile, seconds: int, options: ReadOptions) -> str:
@@ -54,20 +52,32 @@ def _to_kwh(file: MeterFile, seconds: int, options: ReadOptions) -> str:
         )
     if (factor := UNITS[unit] * (seconds / 3600 if power else 1)) != 1:
         for block in file.blocks:
-            block.values = block.values * factor
+            block.numbers = block.numbers * factor
     if unit != "kWh":
         return f"converted from {unit}"
     published = file.layout.coded or file.layout.channel is not None
     return "" if file.unit or published else "no unit named, so taken as kWh"
 
 
-def _one_row_a_day(days: MeterDays) -> np.ndarray:
-    """The kWh. A repeated hour becomes a mean in its day's row, and its own row is emptied."""
-    kwh, days.values = days.values.astype(np.float32), np.empty(0)
-    second_pass = np.append(False, np.diff(days.timeline.day) == 0)
-    again = np.flatnonzero(second_pass[days.page[1:]]) + 1
-    again = again[days.meter[again] == days.meter[again - 1]]
-    again = again[days.page[again] == days.page[again - 1] + 1]
-    both = kwh[again - 1], kwh[again]
-    kwh[again - 1], kwh[again] = (np.fmin(*both) + np.fmax(*both)) / 2, np.nan
-    return kwh
+def _one_row_a_day(days: MeterDays) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Which meters have readings, and the meter, day and kWh of each row that has any."""
+    size, dates = len(days.values), days.timeline.day.astype("datetime64[D]")
+    day, kwh = np.empty(size, dates.dtype), np.empty((size, days.slots), np.float32)
+    counts, end = np.zeros(len(days.first) - 1, int), 0
+    for meters, rows in days.chunks():
+        values, page = days.values[rows], days.page[rows]
+        bounds = days.first[meters.start : meters.stop + 1] - rows.start
+        if (second_pass := days.timeline.second_pass).any():
+            # A repeated hour becomes a mean in its day's row, and its own row is emptied.
+            again = np.setdiff1d(np.flatnonzero(second_pass[page]), bounds)
+            again = again[page[again] == page[again - 1] + 1]
+            both = values[again - 1], values[again]
+            values[again - 1], values[again] = (np.fmin(*both) + np.fmax(*both)) / 2, np.nan
+        kept = np.flatnonzero(~np.isnan(values).all(axis=1))
+        counts[meters] = np.diff(np.searchsorted(kept, bounds))
+        start, end = end, end + len(kept)
+        kwh[start:end] = values.take(kept, axis=0)
+        dates.take(page.take(kept), out=day[start:end], mode="clip")
+    del days.values
+    meter = np.repeat(np.arange(np.count_nonzero(counts), dtype=np.int32), counts[counts > 0])
+    return counts > 0, meter, day[:end], kwh[:end]

@@ -25,6 +25,10 @@ class Timeline:
     ticks: np.ndarray  # (pages, slots): intervals from 1970, counted without clock changes
     notes: list[str]
 
+    @property
+    def second_pass(self) -> np.ndarray:
+        return np.diff(self.day, prepend=self.day[:1] - 1) == 0
+
 
 def build_timeline(data: DataSet) -> Timeline:
     """Also sets each file's `page` and `slot`."""

@@ -84,7 +84,10 @@ class Vocabulary:
         self._waiting: list[tuple[np.ndarray, pa.Array]] = []
 
     def add(self, codes: np.ndarray, texts: pa.Array) -> np.ndarray:
-        """A copy of a batch's codes that is rewritten in place, and final after `texts`."""
+        """A copy of a batch's codes, which may be rewritten in place until `texts`."""
+        if not self._waiting and (start := len(self._known)) + len(texts) < 50_000:
+            merged, self._known = distinct(pa.concat_arrays([self._known, texts]))
+            return merged[start:].astype(np.uint16).take(codes)  # half the memory
         self._waiting.append((codes := codes.copy(), texts))
         # A merge hashes all known texts again, so it waits for as many new ones.
         if sum(len(texts) for _, texts in self._waiting) > max(len(self._known), 1_000_000):

@@ -25,8 +25,28 @@ class Block:
     """Rows of a table. The codes broadcast against `values`."""
 
     lines: np.ndarray | range
-    values: np.ndarray  # float64 (rows, columns), NaN where blank
-    codes: dict[str, np.ndarray]  # by role, int32 (rows, 1), indexing `Table.texts(role)`
+    codes: dict[str, np.ndarray]  # by role, (rows, 1), indexing `Table.texts(role)`
+    numbers: np.ndarray  # float64, NaN where blank. Without `picks`, (columns, rows)
+    picks: np.ndarray | None = None  # (columns, rows): a quarter of the size where numbers recur
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.lines), len(self.numbers if self.picks is None else self.picks)
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.columns(slice(None)).T
+
+    def columns(self, wanted: slice) -> np.ndarray:
+        return self.numbers[wanted] if self.picks is None else self.numbers.take(self.picks[wanted])
+
+    def count(self, wanted: np.ndarray) -> int:
+        """How many cells hold the `numbers` that are wanted."""
+        if self.picks is None or not wanted.any():
+            return int(np.count_nonzero(wanted))
+        if len(codes := np.flatnonzero(wanted).tolist()) < 10:
+            return sum(int(np.count_nonzero(self.picks == code)) for code in codes)
+        return int(np.count_nonzero(wanted[self.picks]))
 
 
 class Table:
@@ -52,13 +72,15 @@ class Table:
         with reading(self.sheet.source):
             for lines, columns in _read_ahead(batches):
                 rows += len(lines)
-                size += sum(column.nbytes - 4 * len(column) for column in columns)  # less offsets
+                if not values:
+                    size += sum(c.nbytes - 4 * len(c) for c in columns)  # less offsets
                 if values_before + rows * len(values) > MAX_VALUES:
                     raise self._too_large(f"{MAX_VALUES:,} values in a data set")
                 if not values and (rows > MAX_ROWS or size > MAX_BYTES):
                     raise self._too_large(f"{MAX_ROWS:,} rows or {MAX_BYTES / 1e6:g} MB")
                 self._add(lines, columns)
             self._texts = {role: words.texts() for role, words in self._words.items()}
+        pa.default_memory_pool().release_unused()
         self._numbers.finish()
 
     def texts(self, role: str) -> Cells:
@@ -88,7 +110,7 @@ class Table:
     def numbers(self, *roles: str) -> np.ndarray:
         """`column` as numbers, NaN where missing."""
         cells = self.column(*roles).without_placeholders()
-        numbers = self._numbers.read(cells, np.arange(len(cells.texts)))
+        numbers = self._numbers.read(cells)
         self._numbers.finish()
         return numbers
 
@@ -110,7 +132,7 @@ class Table:
         codes = {role: self._words[role].add(*key)[:, None] for role, key in pairs}
         span = range(lines[0], lines[-1] + 1)  # takes no memory
         values = self._parse(lines, columns[len(keys) :])
-        self.blocks.append(Block(span if len(span) == len(lines) else lines, values, codes))
+        self.blocks.append(Block(span if len(span) == len(lines) else lines, codes, *values))
 
     def _records(self, keys: list[tuple[np.ndarray, pa.Array]], last: pa.Array) -> np.ndarray:
         """The rows to keep: no header that joined exports repeat, and no row of empty texts."""
@@ -125,14 +147,15 @@ class Table:
                 keep[rows] &= ~pc.ends_with(as_text(last.take(rows)), names[-1]).to_numpy(False)
         return keep
 
-    def _parse(self, lines: np.ndarray, columns: list[pa.Array]) -> np.ndarray:
+    def _parse(self, lines: np.ndarray, columns: list[pa.Array]) -> tuple[np.ndarray, ...]:
+        """A block's numbers, and perhaps its picks."""
         kinds = {column.type for column in columns}
         if all(pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in kinds):
             stored = [column.to_numpy(zero_copy_only=False) for column in columns]
             if not np.isinf(values := np.array(stored, np.float64).reshape(-1, len(lines))).any():
-                return np.ascontiguousarray(values.T)
+                return (values,)
         if len(columns) == 1 and (plain := self._numbers.read_plain(columns[0])) is not None:
-            return plain[:, None]
+            return (plain[None],)
         if len(kinds) > 1:
             columns = [column.cast(pa.string()) for column in columns]
         codes, texts = distinct(pa.concat_arrays(columns) if columns[1:] else columns[0])
@@ -142,7 +165,8 @@ class Table:
             return lines[row], self.header.names[self._values[column]]
 
         cells = Cells.of(self.sheet, texts, place).without_placeholders()
-        return self._numbers.read(cells, codes.reshape(len(columns), -1).T)
+        picks = codes.reshape(len(columns), -1).astype(np.min_scalar_type(len(texts)))
+        return self._numbers.read(cells), picks
 
 
 def read_records(

@@ -23,13 +23,13 @@ class NumberReader:
         self._doubt: InputError | None = None
         self._as_comma: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def read(self, cells: Cells, codes: np.ndarray) -> np.ndarray:
-        """The texts that `codes` pick, NaN where missing. `finish` may correct them in place."""
+    def read(self, cells: Cells) -> np.ndarray:
+        """The texts as numbers, NaN where missing. `finish` may correct them in place."""
         present = cells.present
         if self._mark:
             numbers = _read(cells.texts, self._mark)
             if not (present & np.isnan(numbers)).any():
-                return numbers.take(codes)
+                return numbers
         point, comma = (_read(cells.texts, mark) for mark in ".,")
         not_point, not_comma = present & np.isnan(point), present & np.isnan(comma)
         cells.refuse(not_point & not_comma, "is not a finite number.")
@@ -42,18 +42,18 @@ class NumberReader:
             )
         if self._mark:
             cells.refuse(not_point if self._mark == "." else not_comma, self._problem)
-            return (point if self._mark == "." else comma).take(codes)
+            return point if self._mark == "." else comma
 
-        numbers, doubtful = point.take(codes), present & (point != comma)
+        doubtful = present & (point != comma)
         if doubtful.any():
-            self._as_comma.append((numbers, comma.take(codes)))
+            self._as_comma.append((point, comma))
         if self._separator == ",":  # a comma-separated file doesn't group thousands with points
             doubtful &= point > comma
         if doubtful.any() and not self._doubt:
             fix = f"Set {self._option}=point or {self._option}=comma."
             problem = f"may have a decimal mark or a thousands mark. {fix}"
             self._doubt = cells.error(int(doubtful.argmax()), problem)
-        return numbers
+        return point
 
     def read_plain(self, column: pa.Array) -> np.ndarray | None:
         """A quicker way for text that is all plain numbers, once the mark is a point."""

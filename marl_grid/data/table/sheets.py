@@ -22,7 +22,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from marl_grid.core.errors import InputError, suggest
 
 TOP_ROWS = 200
-TOP_CELLS = 100_000  # a very wide table shows its layout in fewer rows
+TOP_CELLS = 30_000  # a very wide table shows its layout in fewer rows
 BATCH_BYTES = 16 << 20  # also the longest line
 BATCH_CELLS = 1 << 20
 MAX_WORKBOOK_BYTES = 500_000_000  # unpacked; a workbook is held in memory whole
