@@ -9,11 +9,11 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
+from graph import prediction, run
 
 HERE = Path(__file__).parent
 WORKLOADS = {
@@ -54,14 +54,9 @@ def training(other, repeats):
 def presets(other, configs):
     """From the command to the report, one after the other, each with the whole machine."""
     for config in configs:
-        seconds = []
-        for python in (other, sys.executable):
-            with tempfile.TemporaryDirectory() as out:
-                start = time.perf_counter()
-                command(python, "run", config, "--out", out)
-                seconds.append(time.perf_counter() - start)
-        then, now = seconds
-        print(f"{config}: other {then:.1f} s, this {now:.1f} s, {then / now:.2f}×", flush=True)
+        (then, _), (now, rows) = run(config, python=other), run(config)
+        print(f"{config}: other {then:.1f} s, this {now:.1f} s, {then / now:.2f}×")
+        print(f"  {prediction(now, rows)}", flush=True)
 
 
 if __name__ == "__main__":

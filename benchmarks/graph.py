@@ -1,14 +1,16 @@
-"""A finished run's total work and longest path, and the time that they predict on more cores.
+"""A config's total work and longest path, and the time that they predict on more cores.
 
-    marl-grid run market --out DIR
-    python benchmarks/graph.py DIR SECONDS
+    python benchmarks/graph.py CONFIG [KEY=VALUE]...
 
-SECONDS is how long the command took. What its tasks don't account for, such as imports and the
-report, counts as work that no second core can share. The run must have one trial.
+With parallel=1 its tasks are timed on one core. What they don't account for, such as imports and
+the report, counts as work that no second core can share.
 """
 
 import heapq
+import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -32,16 +34,37 @@ def makespan(tasks, cores):
     return now
 
 
-def main(folder, seconds):
-    rows = pd.read_csv(Path(folder, "timings.csv"), keep_default_na=False).sort_values("ended")
-    rows["seconds"] = rows.ended - rows.began
-    rows["needs"] = [set(filter(None, names.split(";"))) for names in rows.needs]
-    tasks, serial = list(rows.itertuples()), float(seconds) - (rows.ended.max() - rows.began.min())
-    longest = makespan(tasks, len(tasks))
-    print(f"Work {rows.seconds.sum():.0f} s, longest path {longest:.0f} s, serial {serial:.0f} s")
-    for cores in (1, 2, 16, 256):
-        print(f"Predicted on {cores} cores: {serial + makespan(tasks, cores):.0f} s")
+def run(*words, python=sys.executable):
+    """Seconds from the command to the report, and the tasks' timings if it keeps any."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [Path(python).with_name("marl-grid"), "run", *words, "--out", out]
+        start = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True)
+        seconds, file = time.perf_counter() - start, Path(out, "timings.csv")
+        return seconds, pd.read_csv(file, keep_default_na=False) if file.exists() else None
+
+
+def prediction(seconds, rows):
+    rows = rows.sort_values("ended").assign(seconds=lambda own: own.ended - own.began)
+    # A stage that several trials share is listed under the first of them.
+    listed, first = set(zip(rows.trial, rows.task, strict=True)), rows.groupby("task").trial.min()
+    rows["needs"] = [
+        {
+            (trial if (trial, name) in listed else first[name], name)
+            for name in names.split(";")
+            if name
+        }
+        for trial, names in zip(rows.trial, rows.needs, strict=True)
+    ]
+    rows["task"] = list(zip(rows.trial, rows.task, strict=True))
+    tasks, serial = list(rows.itertuples()), seconds - (rows.ended.max() - rows.began.min())
+    times = (f"{serial + makespan(tasks, cores):.0f} s on {cores}" for cores in (2, 16, 256))
+    return (
+        f"work {rows.seconds.sum():.0f} s, longest path {makespan(tasks, len(tasks)):.0f} s, "
+        f"serial {serial:.0f} s. Predicted: {', '.join(times)} cores"
+    )
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    seconds, rows = run(*sys.argv[1:])
+    print(f"{' '.join(sys.argv[1:])}: took {seconds:.1f} s; {prediction(seconds, rows)}")

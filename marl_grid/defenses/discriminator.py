@@ -1,6 +1,7 @@
 """A classifier that tells attacked observations from real ones (Li et al., section 5.3)."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from marl_grid.core.knowledge import DEFENDERS
 from marl_grid.core.simulation import Simulation
 from marl_grid.defenses.usual import usual_values
 from marl_grid.networks.architectures import MLP, load_weights, margins, weights_of
+from marl_grid.networks.repeats import once_each
 from marl_grid.networks.supervised import fit_classifier
 
 
@@ -89,7 +91,7 @@ class Discriminator(Filter):
         for role, (layout, network) in self._screens.items():
             acting = observations[f"{role}.acts"]
             flags[role] = flagged = np.zeros_like(acting)
-            scores = margins(network, layout.rows(observations, acting))
+            scores = once_each(partial(margins, network), layout.rows(observations, acting))
             flagged[acting] = scores > self.weights[f"{role}/threshold"]
             if self.flagged == "refuse":
                 changes[f"{role}.acts"] = acting & ~flagged

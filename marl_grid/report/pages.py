@@ -37,7 +37,7 @@ _STYLE = {
 @contextmanager
 def drawing() -> Iterator[None]:
     """Import chart modules, and make and embed figures, within this block."""
-    _import_matplotlib()
+    import_matplotlib()
     from matplotlib import style
 
     with style.context(_STYLE, after_reset=True):
@@ -63,10 +63,11 @@ def write_page(out: Path, package: str, **content: Any) -> None:
 
 
 @cache
-def _import_matplotlib() -> TemporaryDirectory[str]:
+def import_matplotlib() -> TemporaryDirectory[str]:
     """On import it writes a font list into the user's home, unless it's given another place."""
     scratch = TemporaryDirectory(prefix="marl-grid-")
     with patch.dict(os.environ, MPLCONFIGDIR=os.environ.get("MPLCONFIGDIR", scratch.name)):
         import_module("matplotlib.style")
         import_module("matplotlib.figure")
+        import_module("matplotlib.backends.backend_svg")
     return scratch

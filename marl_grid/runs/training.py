@@ -16,6 +16,7 @@ from marl_grid.plan.experiment import Experiment, Ticket
 from marl_grid.plan.graph import PayoffNode, StageNode, SummaryNode
 from marl_grid.plan.stored import StoredRun
 from marl_grid.policies.storage import is_saved, stage_folder, write_packed
+from marl_grid.report.pages import import_matplotlib
 from marl_grid.runs.checkpoints import Checkpoint, Checkpoints
 from marl_grid.runs.display import Display
 from marl_grid.runs.early_games import EarlyGames
@@ -73,6 +74,8 @@ class Training:
                 (self._hear_of_game if ticket in self._games else self._hear)(ticket, news)
                 if self.stop.requested() and not self.stop.unsaved:
                     break
+                if plays and isinstance(news, Learning):  # this process has time to spare now
+                    import_matplotlib()
         self.log.rewrite()
         if self.stop.requested():
             raise KeyboardInterrupt

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Protocol
 import cloudpickle
 import psutil
 from loky.backend import get_context
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from marl_grid.core.errors import InputError, TrainingError, WorkerLost
 from marl_grid.core.imports import main_components
@@ -68,6 +68,7 @@ class InProcess:
     def __init__(self, work: Work, threads: int = 1) -> None:
         self.work, self.threads = work, threads
         self.news: Generator[Any] | None = None
+        self.blas = ThreadpoolController().select(user_api="blas")
 
     def start(self, ticket: Any, task: Any) -> None:
         self.ticket, self.task = ticket, task
@@ -76,7 +77,7 @@ class InProcess:
         from marl_grid.networks.architectures import torch_threads
 
         self.news = news_of(self.work, self.task, stopping)
-        with torch_threads(self.threads):
+        with torch_threads(self.threads), self.blas.limit(limits=self.threads):
             yield from ((self.ticket, news) for news in self.news)
 
     def close(self) -> None:
