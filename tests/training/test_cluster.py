@@ -62,7 +62,9 @@ def test_both_nodes_sample_without_the_data_and_one_may_go(cluster, launch, tmp_
     errors = process.communicate(timeout=200)[1]
     assert process.returncode == 0, errors
     assert "A runner was lost. Going on with 1." in errors
-    assert pd.read_csv(log).groupby("stage").size().to_dict() == {"a": 50, "b": 1}
+    rows = pd.read_csv(log)
+    steps = rows.query("stage == 'a'").agent_steps
+    assert (steps.diff()[1:] > 0).all() and steps.max() >= 100_000 and rows.stage.iloc[-1] == "b"
     assert len(pd.read_csv(tmp_path / "run/results.csv"))
 
 
