@@ -76,7 +76,7 @@ def world(homes, days, feeder, rng, thieves, noise=1):
     chosen, kinds = rng.choice(able, round(thieves * count), replace=False), rng.permutation(KINDS)
     for n, home in enumerate(chosen):
         kind, since = kinds[n % len(kinds)], n % 2 * int(len(days) * rng.uniform(0.25, 0.8))
-        pair = forged(kind, true[home], true[rng.choice(able)], rng)
+        pair = forged(kind, true[home].copy(), true[rng.choice(able)], rng)
         true[home, since:], told[home, since:] = (part[since:] for part in pair)
         hidden = true[home] - told[home]
         truth.loc[home, ["kind", "start", "kwh"]] = kind, since, hidden.sum()
@@ -168,13 +168,16 @@ def figures(table, theft):
     if not theft:
         return {"marked, with no theft": table.inspect.mean()}
     own = table[thief]
-    marked = own[own.inspect]
+    marked, error = own[own.inspect], (own.missing_kwh.fillna(0) / own.kwh - 1).abs()
     return {
         "precision": thief[table.top].mean(),
         "thieves marked": own.inspect.mean(),
         "honest homes marked": table.inspect[~thief].mean(),
-        "median error of kWh, all thieves": (own.missing_kwh.fillna(0) / own.kwh - 1).abs().median(),
-        "kWh within the range": marked.kwh.between(marked.missing_kwh_low, marked.missing_kwh_high).mean(),
+        "median error of kWh, all thieves": error.median(),
+        "median error of kWh, those marked": error[own.inspect].median(),
+        "kWh within the range": marked.kwh.between(
+            marked.missing_kwh_low, marked.missing_kwh_high
+        ).mean(),
     }
 
 
@@ -189,9 +192,17 @@ def speed(homes, days, feeder, count):
             words = [Path(sys.executable).with_name("marl-grid"), "detect", "meters.csv"]
             words += [f"--{name.replace('_', '-')}={path}" for name, path in more.items()]
             start = time.perf_counter()
-            subprocess.run([*words, f"--out={evidence}-out.csv"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(
+                [*words, f"--out={evidence}-out.csv"],
+                cwd=folder,
+                check=True,
+                stdout=subprocess.DEVNULL,
+            )
             peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
-            print(f"{count:,} homes, {evidence}: {time.perf_counter() - start:.1f} s, {peak:.1f} GB", flush=True)
+            print(
+                f"{count:,} homes, {evidence}: {time.perf_counter() - start:.1f} s, {peak:.1f} GB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

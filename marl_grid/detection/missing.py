@@ -1,19 +1,23 @@
-"""How much energy each suspect hides: a first guess from its own readings, which its feeder's gap
-then corrects."""
+"""How much energy each suspect hides: a first guess from its own readings and the gap's steps,
+which the gap's size on each day then corrects."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from marl_grid.core.arrays import Floats
 from marl_grid.envs.meters.evidence import balance
 from marl_grid.envs.meters.evidence.change import LEAST_DAYS
-from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, steps
+from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, steps, surprises
 
-_LOSSES = 0.006  # the error of the fitted losses, as a share of the feeder's energy
+_LOSSES = 0.005  # the error of the fitted losses, as a share of the feeder's energy
 _LEAST_ERROR = 0.08  # share of an estimate
-_UNRELATED = "sagging", "forged"  # clues of a load that the reports say nothing about
+_UNFOUND = 0.2  # the chance that a feeder also has a thief who wasn't found
+_SCALED = "scaled", "peaks", "heavier"
+_UNRELATED = "sagging", "nearest", "forged"  # clues of a load that the reports say nothing about
+_GAPLESS = "shifted", "lighter"
 
 
 class Suspect(NamedTuple):
@@ -38,59 +42,118 @@ def missing_energy(
     typical: float,
 ) -> Missing:
     """`kwh` has one feeder's homes, and `typical` is a home's kWh a day."""
-    daily, slopes = np.full((2, kwh.shape[1]), np.nan), np.zeros(len(suspects))
+    daily, rest = np.full((2, kwh.shape[1]), np.nan), None
     if supplied is not None:
-        moves = steps(kwh := kwh[None, None])
-        gap = balance.Gap.of(kwh, moves, np.array([[kwh.shape[2]]]), supplied[None, None])
-        causes = np.zeros((*gap.moves.shape[:-1], len(suspects)), np.float32)
-        if supplied.shape[-1] >= LEAST_INTERVALS:
+        moves = steps(kwh)
+        gap = balance.Gap.of(
+            kwh[None, None], moves[None, None], np.array([[len(kwh)]]), supplied[None, None]
+        )
+        known = gap.moves.any(axis=-1, keepdims=True)
+        causes = np.zeros((*known.shape[:-1], len(suspects)), np.float32)
+        if by_interval := supplied.shape[-1] >= LEAST_INTERVALS:
             for n, suspect in enumerate(suspects):
-                causes[0, 0, suspect.since :, :, n] = moves[0, 0, suspect.seat, suspect.since :]
-        fitted = balance.fit_losses(gap, causes * gap.moves.any(axis=-1, keepdims=True))
-        slopes[: fitted.shape[-1] - 2] = fitted[0, 0, 2:]
-        if complete:
-            daily = balance.daily_gap(gap, fitted, kwh)[0, 0, :, :2].T
+                causes[0, 0, suspect.since :, :, n] = moves[suspect.seat, suspect.since :]
+        losses = balance.fit_losses(gap, causes * known)[..., :2]
+        rest = balance.unexplained(gap, {"losses": losses})[0][0, 0] if by_interval else None
+        daily = (
+            balance.daily_gap(gap, losses, kwh[None, None])[0, 0, :, :2].T if complete else daily
+        )
     if not suspects:
         return Missing(np.zeros(0), np.zeros(0), daily)
-    guesses = [_guess(one, slope, typical) for one, slope in zip(suspects, slopes, strict=True)]
+    guesses = [_guess(suspect, kwh, rest, typical) for suspect in suspects]
     series, doubt = np.array([g[0] for g in guesses]), np.array([g[1] for g in guesses])
     factor, variance = np.ones(len(suspects)), doubt**2
-    if (known := np.isfinite(daily[0])).sum() >= 3:
-        # What is moved onto a neighbour leaves no gap.
-        shows = np.array([one.clue not in ("shifted", "lighter") for one in suspects])
-        causes = np.vstack([series * shows[:, None], daily[1]])[:, known].T
-        factor, variance = _corrected(causes, daily[0, known], doubt)
+    if (days := np.isfinite(daily[0])).sum() >= 3:
+        shown = series * np.array([[one.clue not in _GAPLESS] for one in suspects])
+        factor, variance = _corrected(shown[:, days].T, *daily[:, days], doubt, typical)
     total = series.sum(axis=1)
     return Missing(factor * total, total * np.sqrt(variance + (_LEAST_ERROR * factor) ** 2), daily)
 
 
-def _guess(suspect: Suspect, slope: float, typical: float) -> tuple[Floats, float]:
-    """The kWh hidden on each day, and the relative error of their sum."""
-    known, during = np.isfinite(suspect.use), np.arange(len(suspect.use)) >= suspect.since
-    season = np.where(np.isfinite(suspect.season), suspect.season, np.nanmean(suspect.season))
-    season = season / season.mean()
-    if suspect.clue in ("scaled", "heavier") and slope > 0.05:
-        return slope * np.where(known, suspect.use, np.nanmean(suspect.use[during])) * during, 0.25
-    true, error = typical, 0.8 * typical
-    if (before := known & ~during).sum() >= LEAST_DAYS and suspect.clue not in _UNRELATED:
-        true = suspect.use[before].sum() / season[before].sum()
-        error = 0.25 * true
-    reported = suspect.use[known & during].sum() / season[known & during].sum()
-    hidden = max(true - reported, 0.3 * true, 1e-3)
-    return hidden * season * during, error / hidden
+def _guess(
+    suspect: Suspect, kwh: Floats, rest: Floats | None, typical: float
+) -> tuple[Floats, float]:
+    """The kWh hidden on each day, and the relative error of their sum. `rest` has the gap's steps."""
+    seat, clue, since, use, season = suspect
+    known, during = np.isfinite(use), np.arange(len(use)) >= since
+    season = np.where(np.isfinite(season), season, np.nanmean(season)) / np.nanmean(season)
+    reported = use[known & during].sum() / max(season[known & during].sum(), 1e-9)
+    use, own = np.where(known, use, reported * season), kwh[seat, since:]
+    # Each is kWh a day and their error. With nothing else to go on, a thief hides half.
+    unrelated = clue in _UNRELATED or reported < 0.05 * typical
+    found = [(typical, typical) if unrelated else (reported, 0.8 * reported)]
+    shape = season if unrelated or clue == "invented" else use
+    if (before := known & ~during).sum() >= LEAST_DAYS and clue not in _UNRELATED:
+        true = use[before].sum() / season[before].sum()
+        found.append((max(true - reported, 0.1 * true), 0.2 * true))
+    if rest is not None and clue not in _UNRELATED:
+        stuck, rest = balance.stuck_readings(own), rest[since:]
+        if clue == "shifted":
+            rest = _neighbour(steps(kwh[:, since:]), seat)
+        if (
+            clue != "offset"
+            and stuck.mean() > 0.1
+            and (switches := np.diff(1.0 * stuck) * (rest != 0)).any()
+        ):
+            # What the gap gains when the meter sticks.
+            if (each := np.vdot(switches, rest) / np.vdot(switches, switches)) > 0:
+                hidden = each * stuck.sum() / season[during].sum()
+                found.append((hidden, 0.3 * hidden))
+                shape = (
+                    np.append(np.zeros(since), stuck.sum(axis=1))
+                    if (own[stuck] > 0).any()
+                    else shape
+                )
+        elif clue in (*_SCALED, "shifted"):
+            moves = steps(own) * (rest != 0)
+            news = surprises(moves, None)[0]
+            # Where large steps and small ones disagree, the share that is hidden isn't fixed.
+            large, small = (
+                np.vdot(lead, rest) / np.vdot(lead, moves)
+                for lead in (news * np.abs(moves), np.sign(news))
+            )
+            if min(large, small) > 0:
+                found.append(
+                    (large * reported, large * reported * (0.05 + abs(np.log(large / small))))
+                )
+    kwhs, errors = np.array(found).T
+    weights = np.maximum(errors, 1e-6) ** -2
+    hidden = max(kwhs @ weights / weights.sum(), 1e-3)
+    shape = (shape + 1e-9) * during
+    return shape * hidden * season[during].sum() / shape.sum(), weights.sum() ** -0.5 / hidden
 
 
-def _corrected(causes: Floats, gap: Floats, doubt: Floats) -> tuple[Floats, Floats]:
-    """Bayesian least squares for each guess's factor, and its variance. The last cause is the
-    feeder's own energy, whose factor is the error in the losses."""
-    prior, weight = (
-        np.append(np.ones(len(doubt)), 0),
-        np.diag(np.append(doubt + 1e-6, _LOSSES) ** -2.0),
-    )
-    factor = np.linalg.lstsq(causes, gap)[0]
-    for _ in range(2):
-        # Use drifts for weeks, so a week counts as one measurement.
-        noise = 7 * np.mean((gap - causes @ factor) ** 2) + 1e-9
-        covariance = np.linalg.inv(weight + causes.T @ causes / noise)
-        factor = covariance @ (weight @ prior + causes.T @ gap / noise)
-    return factor[:-1], np.diag(covariance)[:-1]
+def _neighbour(moves: Floats, seat: int) -> Floats:
+    """The steps of the home that is most like this one."""
+    news = surprises(moves, None)[0].reshape(len(moves), -1)
+    alike = news @ news[seat] / (np.linalg.norm(news, axis=1) + 1e-9)
+    alike[seat] = -np.inf
+    return moves[alike.argmax()]
+
+
+def _corrected(
+    series: Floats, gap: Floats, load: Floats, doubt: Floats, typical: float
+) -> tuple[Floats, Floats]:
+    """Bayesian least squares for each guess's factor, and its variance. Two further causes follow
+    the feeder's load: an error in its losses, and perhaps a thief who wasn't found."""
+    causes, answers = np.c_[series, load], []
+    rest = gap - causes @ np.linalg.lstsq(causes, gap)[0]
+    # Use drifts for weeks, so of each day's gap only what the day before doesn't foretell is news.
+    carry = np.clip(rest[1:] @ rest[:-1] / (rest @ rest + 1e-12) + 0.2, 0, 0.95)
+    causes, gap, rest = (part[1:] - carry * part[:-1] for part in (causes, gap, rest))
+    noise, other = 2 * np.mean(rest**2) + (1e-3 * typical) ** 2, typical / max(load.mean(), 1e-9)
+    for chance, share in ((1 - _UNFOUND, 0), (_UNFOUND, other)):
+        prior, spread = (
+            np.append(np.ones(len(doubt)), share),
+            np.append(doubt, np.hypot(_LOSSES, share)),
+        )
+        covariance = np.linalg.inv(np.diag(spread**-2.0) + causes.T @ causes / noise)
+        factor = covariance @ (prior / spread**2 + causes.T @ gap / noise)
+        misfit = np.sum((gap - causes @ factor) ** 2) / noise + np.sum(
+            ((factor - prior) / spread) ** 2
+        )
+        fit = np.log(chance / spread[-1]) + (np.linalg.slogdet(covariance)[1] - misfit) / 2
+        answers.append((fit, factor[:-1], np.diag(covariance)[:-1]))
+    fits, factors, variances = map(np.array, zip(*answers, strict=True))
+    mean = softmax(fits) @ factors
+    return mean, softmax(fits) @ (variances + (factors - mean) ** 2)

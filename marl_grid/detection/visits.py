@@ -15,6 +15,11 @@ _LEAST_DAYS = {False: 2 * LEAST_DAYS, True: 5}  # to score a meter, without and 
 _HINT = -5.5  # log odds above which a clue is worth a mention
 _CLUES = {
     "scaled": "the energy that its feeder misses rises and falls with its readings",
+    "noisy": "its readings flicker in ways that its feeder doesn't supply",
+    "peaks": "its feeder misses energy whenever its readings peak",
+    "nearest": "its feeder misses energy, and the voltages put that load at or beside this home",
+    "offset": "its feeder misses a steady amount, and less whenever this meter reads zero",
+    "gapped": "it jumps to exactly zero for hours on most days, and back",
     "invented": "its readings rise and fall in ways that its feeder doesn't supply",
     "clipped": "its feeder misses energy whenever it reads zero or sits at one top value",
     "shifted": "another meter on its feeder repeats its every rise and fall, as if billed for it",

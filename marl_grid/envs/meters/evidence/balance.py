@@ -7,18 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marl_grid.core.arrays import Arrays, Floats
-from marl_grid.envs.meters.evidence.clues import (
-    Clue,
-    Doubt,
-    log_odds,
-    median,
-    products,
-    standard_errors,
-)
-from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, steps, surprises
+from marl_grid.core.arrays import Arrays, Bools, Floats
+from marl_grid.envs.meters.evidence.clues import Clue, Doubt, both_ways, median, products
+from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, night, steps, surprises
 
-_REPORTS, _STUCK = Doubt(0.015, 0.025), Doubt(0.025)
+_REPORTS, _STUCK = Doubt(0.01, 0.02), Doubt(0.02)
 _MOST_ABSENT = 0.2  # share of a feeder's homes, beyond which an interval says too little
 
 
@@ -104,30 +97,53 @@ def _lasting(values: Floats) -> Floats:
     return np.vecdot(centred[..., 1:], centred[..., :-1])
 
 
+def stuck_readings(kwh: Floats) -> Bools:
+    """Zeros, and a day's highest value where that keeps coming back."""
+    top = kwh == np.fmax.reduce(kwh, axis=-1, keepdims=True)
+    return (kwh == 0) | (top & (top.sum(axis=-1, keepdims=True) > 2))
+
+
 def daily_sums(
     kwh: Floats, moves: Floats, news: Floats, gap: Floats, weight: Floats, learned: Arrays
 ) -> Arrays:
-    top = kwh == np.fmax.reduce(kwh, axis=-1, keepdims=True)
-    stuck = (kwh == 0) | (top & (top.sum(axis=-1, keepdims=True) > 2))
-    switches, learned["stuck"] = surprises(np.diff(stuck.astype(np.float32)), learned.get("stuck"))
+    stuck, zero = stuck_readings(kwh), kwh == 0
+    # Solar panels cause zeros too, but none at night.
+    unlit = zero[..., night(kwh.shape[-1], 22, 4)].any(axis=-1, keepdims=True)
+    wakes, learned["wakes"] = surprises(-np.diff(zero.astype(np.float32)), learned.get("wakes"))
+    small = np.abs(moves).mean(axis=-1, keepdims=True)
     weight, gap = weight[:, :, None], gap[:, :, None]
     return {
         "reports": products(news * weight, gap, moves),
-        "stuck": products(switches, gap * weight),
+        # Noise that a thief adds to its report turns the slope round, but only for small steps.
+        "small": products(np.sign(news) * (np.abs(moves) < small) * weight, gap, moves),
+        "large": products(news * (np.abs(moves) > 2 * small) * np.sqrt(weight), gap, moves),
+        "stuck": products(np.diff(stuck.astype(np.float32)) * (moves != 0), gap * weight),
+        # Where a meter counts a fixed amount too little, it hides less while it reads zero.
+        "floor": products(wakes * unlit, gap * weight),
     }
 
 
 def balance_clues(days: Arrays) -> dict[str, Clue]:
-    sums = days["reports"].copy()
+    scaled, invented = both_ways(_against_the_rest(days["reports"]), _REPORTS)
+    clues = {
+        "scaled": scaled,
+        "invented": invented,
+        "noisy": both_ways(_against_the_rest(days["small"]), _REPORTS)[1],
+        "peaks": both_ways(_against_the_rest(days["large"]), _REPORTS)[0],
+    }
+    for name, sums in (("clipped", days["stuck"]), ("offset", days["floor"])):
+        # Few honest meters do this on most days, so less evidence is needed of those that do.
+        odds, since = both_ways(sums, _STUCK)[0]
+        during = np.arange(sums.shape[-2]) >= since[..., None]
+        clues[name] = Clue(odds + 3 * (sums[..., 2] > 0).mean(axis=-1, where=during), since)
+    return clues
+
+
+def _against_the_rest(sums: Floats) -> Floats:
+    """Most homes are honest, so the slope that they share is an error in the losses."""
     total, unit = sums[..., 0].sum(axis=-1), sums[..., 3].sum(axis=-1)
     slopes = total / np.where(unit > 0, unit, np.nan)
-    # Most homes are honest, so the slope that they share is an error in the losses.
     shared = np.where(np.isfinite(slopes).sum(axis=2, keepdims=True) > 4, median(slopes, 2), 0)
-    sums[..., 0] -= shared[..., None] * sums[..., 3]
-    errors, since = standard_errors(sums, _REPORTS)
-    stuck, stuck_since = standard_errors(days["stuck"], _STUCK)
-    return {
-        "scaled": Clue(log_odds(errors[0]), since[0]),
-        "invented": Clue(log_odds(errors[1]), since[1]),
-        "clipped": Clue(log_odds(stuck[0]), stuck_since[0]),
-    }
+    found = sums.copy()
+    found[..., 0] -= shared[..., None] * sums[..., 3]
+    return found

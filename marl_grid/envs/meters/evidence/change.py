@@ -6,41 +6,50 @@ panels leave the night alone.
 
 import numpy as np
 
-from marl_grid.core.arrays import Arrays, Floats, Ints
-from marl_grid.core.jit import compiled
+from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
 from marl_grid.envs.meters.evidence.clues import NONE, Clue, median
-from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS
+from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, night
 
 LEAST_PEERS = 10
 LEAST_DAYS = 7  # before a change, to measure it against
 _WINDOW = 21  # days on each side of a change. Further off, the season has moved on
+_DRIFT = 0.12  # by which an honest home's level moves between two windows, as a share
 _FLOOR = 0.2  # kWh a day, added before taking logarithms
 # Odd days, and the highest log odds that a spell of them gives: if it's new, and if it never
-# was otherwise. Empty homes have such days too.
-ODD = {"dead": (1.5, -2.0), "flat": (3.0, 2.0), "idle": (-1.5, -3.0), "dark": (0.5, -2.5)}
+# was otherwise. Empty homes have some such days too.
+ODD = {
+    "dead": (1.5, -2.0),
+    "flat": (3.0, 2.0),
+    "idle": (-1.0, -2.0),
+    "gapped": (2.0, 0.5),
+    "dark": (-2.7, -3.0),
+}
 
 
 def daily_levels(kwh: Floats) -> Arrays:
     """From (episodes, meters, days, intervals). A day that lacks over a quarter of them is NaN."""
     intervals, present = kwh.shape[-1], np.isfinite(kwh)
     share = present.mean(axis=-1, dtype=np.float32)
-    use = kwh.sum(axis=-1, where=kwh > 0) / np.where(share >= 0.75, share, np.nan)
+    use = np.fmax(kwh, 0).sum(axis=-1) / np.where(share >= 0.75, share, np.nan)
     base = peak = use
     odd = np.zeros((*use.shape, len(ODD)), np.float32)
-    odd[..., 0] = ~kwh.any(axis=-1, where=present)
+    odd[..., 0] = ~(np.abs(kwh) > 0).any(axis=-1)
     if intervals >= LEAST_INTERVALS:
-        night = np.sort(np.delete(kwh, slice(intervals // 4, intervals * 5 // 6), axis=-1))
-        count = np.isfinite(night).sum(axis=-1, keepdims=True)
-        picked = np.take_along_axis(night, (count * [0.2, 0.9]).astype(int), axis=-1)
-        base, peak = np.moveaxis(picked.clip(min=0) * intervals + 0 * use[..., None], -1, 0)
-        top = np.fmax.reduce(kwh, axis=-1)
+        dark = np.sort(kwh[..., night(intervals)])
+        ranks = (np.isfinite(dark).sum(axis=-1, keepdims=True) * [0.2, 0.9]).astype(int)
+        picked = np.take_along_axis(dark, ranks, axis=-1).clip(min=0) * intervals
+        base, peak = np.moveaxis(picked + 0 * use[..., None], -1, 0)
+        top, usual = np.fmax.reduce(kwh, axis=-1), _peers(base, 2.0) / intervals
         level = (top > 0) & ((kwh == top[..., None]).sum(axis=-1) >= intervals / 3)
-        lively = top * intervals > 2 * _peers(base, 2.0)
-        dark = ((night == 0).sum(axis=-1) > 1) & (top * intervals > 2 * _peers(base, 2.0))
-        odd[..., 1:] = np.stack([level & lively, level & ~lively, dark], axis=-1)
+        lively, zeros = top > 2 * usual, (kwh == 0).sum(axis=-1) >= intervals / 12
+        # A tiny load and solar panels fade to zero. A meter that is switched off jumps there.
+        jumps = ~((kwh > 0) & (kwh < 0.3 * usual[..., None])).any(axis=-1)
+        unlit = (dark == 0).any(axis=-1)
+        kinds = level & lively, level & ~lively, lively & zeros & jumps & unlit, lively & unlit
+        odd[..., 1:] = np.stack(kinds, axis=-1)
         if kwh.shape[1] >= LEAST_PEERS:  # coarse meters make such days common
             odd[..., 1:] *= odd[..., 1:].mean(axis=1, keepdims=True) < 0.3
-    logs = np.log(np.stack([use, base, peak], axis=-1) + _FLOOR)
+    logs = np.log(np.stack([use, base, peak], axis=-1) + np.float32(_FLOOR))
     season = _peers(logs, 0.0)
     return {
         "levels": logs - season,
@@ -55,117 +64,105 @@ def _peers(values: Floats, otherwise: float) -> Floats:
     return median(values, 1)
 
 
-def change_clues(days: Arrays, gaps: Floats, feeder: Ints) -> dict[str, Clue]:
-    """`gaps` is `balance.daily_gap`, and `feeder` each meter's place in it, or -1."""
-    shape = days["use"].shape[:2]
-    series = np.concatenate([days["levels"], days["use"], days["odd"]], axis=-1)
-    odds, since = _scan(series.astype(np.float32), gaps, feeder, np.array([*ODD.values()]))
-    names = "fell", "lower", "matched", *ODD
-    return {
-        name: Clue(odds[n].reshape(shape), since[n].reshape(shape)) for n, name in enumerate(names)
-    }
+class Around:
+    """A daily series' means on each side of each day. Arrays are (columns, days, ...)."""
 
-
-@compiled
-def _running(series: Floats) -> tuple[Floats, Floats, Floats]:
-    """Sums and counts before each day, and the variance from day to day, for each column."""
-    days, columns = series.shape
-    sums, counts = np.zeros((days + 1, columns)), np.zeros((days + 1, columns))
-    variance = np.zeros(columns)
-    for column in range(columns):
-        last, moved = np.nan, 0.0
-        for day in range(days):
-            value = series[day, column]
-            known = not np.isnan(value)
-            sums[day + 1, column] = sums[day, column] + (value if known else 0.0)
-            counts[day + 1, column] = counts[day, column] + known
-            if known:
-                moved, last = moved + (0.0 if np.isnan(last) else abs(value - last)), value
+    def __init__(self, series: Floats) -> None:
+        """`series` is (..., days, columns), with NaN for unknown days."""
+        values = np.ascontiguousarray(np.moveaxis(series, (-1, -2), (0, 1)), np.float32)
+        self.known, self._day = np.isfinite(values), np.arange(values.shape[1])
+        self._sums, self._counts = (
+            np.cumulative_sum(part, axis=1, dtype=np.float32, include_initial=True)
+            for part in (np.where(self.known, values, 0), self.known)
+        )
+        moves = np.abs(np.diff(values, axis=1))
+        pairs = np.isfinite(moves).sum(axis=1, keepdims=True, dtype=np.float32)
         # Days resemble their neighbours, which about doubles the variance of their mean.
-        variance[column] = 2 * np.pi / 4 * (moved / max(counts[days, column] - 1, 1)) ** 2
-    return sums, counts, variance
+        self.variance = (
+            np.pi / 2 * (np.fmax(moves, 0).sum(axis=1, keepdims=True) / pairs.clip(min=1)) ** 2
+        )
+
+    def within(self, days: int) -> tuple[Floats, Floats]:
+        """The mean and the count of so many days from each day on, or if negative, before it."""
+        other, sign = (self._day + days).clip(0, len(self._day)), np.float32(np.sign(days))
+        total, count = (
+            sign * (part[:, other] - part[:, :-1]) for part in (self._sums, self._counts)
+        )
+        return total / np.maximum(count, 1), count
 
 
-@compiled
-def _mean(sums: Floats, counts: Floats, column: int, start: int, end: int) -> tuple[float, float]:
-    count = counts[end, column] - counts[start, column]
-    return (sums[end, column] - sums[start, column]) / max(count, 1), count
+def change_clues(days: Arrays, feeder: Ints, solved: Bools | bool) -> dict[str, Clue]:
+    """`feeder` is each meter's place in `days["gap"]`, if there is one, or -1."""
+    levels, whole = Around(days["levels"]), days["levels"].shape[2]
+    (before, count), (after, later) = levels.within(-_WINDOW), levels.within(_WINDOW)
+    spread = 1 / count[0].clip(min=1) + 1 / later[0].clip(min=1)
+    (earlier, _), (since, length) = levels.within(-whole), levels.within(whole)
+    # It must be sudden, and last.
+    fall = np.minimum(before, earlier) - np.maximum(after, since)
+    errors = fall / np.sqrt(_DRIFT**2 + levels.variance * spread)
+    emptied = 4 * np.maximum(fall[2] - fall[1] - 0.5, 0) + 6 * np.maximum(
+        since[1] - since[2] - 0.6, 0
+    )
+    brief = 6 * np.exp(-length[0] / 20)  # it may be a holiday
+    odds = {
+        "fell": np.minimum(0.6 * (errors.min(axis=0) + errors.mean(axis=0)) - 6.5, 3)
+        - emptied
+        - brief,
+        "lower": -3 - 16 / (2 + np.maximum(errors[0], 0)),
+    }
+    cleared = loaded = np.zeros(spread.shape, np.float32)
+    if "gap" in days:
+        odds["matched"], cleared, loaded = _against_gap(days, feeder, solved, errors[0], spread)
+        odds["matched"] -= np.minimum(emptied, 3) + 2 * (loaded < 1)
+    measurable = (count[0] >= LEAST_DAYS) & levels.known[0]
+    cleared = cleared * measurable
+    # Where intervals are balanced, a fall or a zero that hid energy would show there.
+    covered = 5 * (loaded != 0)
+    odds["fell"], odds["lower"] = (
+        odds["fell"] - cleared - covered,
+        odds["lower"] - cleared - covered,
+    )
+    odds = {name: np.where(measurable, own, NONE) for name, own in odds.items()}
+    clues = {name: Clue(own.max(axis=0), own.argmax(axis=0)) for name, own in odds.items()}
+
+    odd = Around(days["odd"])
+    (share, length), (usual, past) = odd.within(whole), odd.within(-whole)
+    for n, (name, (new, always)) in enumerate(ODD.items()):
+        # A spell runs to the last day, and starts where that gives the most odd days.
+        weight = (share[n] - 0.4) * length[n] * odd.known[n]
+        most = np.where((past[n] >= LEAST_DAYS) & (usual[n] < 0.1), new, always)
+        own = np.minimum(weight - 7, most) - cleared + loaded
+        start = weight.argmax(axis=0)
+        own = np.take_along_axis(own, start[None], axis=0)[0]
+        clues[name] = Clue(np.where(weight.max(axis=0) > 0, own, NONE), start)
+    return clues
 
 
-@compiled
-def _scan(series: Floats, gaps: Floats, feeder: Ints, most: Floats) -> tuple[Floats, Ints]:
-    episodes, meters, days, _ = series.shape
-    odds = np.full((3 + len(most), episodes, meters), NONE)
-    since, found = np.zeros(odds.shape, np.int64), np.empty(len(odds))
-    fall, errors = np.empty(3), np.empty(3)
-    for e in range(episodes):
-        feeders = [_running(gaps[e, f]) for f in range(gaps.shape[1])]
-        for meter in range(meters):
-            sums, counts, variance = _running(series[e, meter])
-            gap_sums, gap_counts, gap_variance = feeders[feeder[e, meter]]
-            best = np.zeros(len(most))
-            for day in range(days):
-                if np.isnan(series[e, meter, day, 0]):
-                    continue
-                start, end = max(day - _WINDOW, 0), min(day + _WINDOW, days)
-                before, count = _mean(sums, counts, 3, start, day)
-                after, later = _mean(sums, counts, 3, day, end)
-                found[:], cleared = NONE, 0.0
-                if count >= LEAST_DAYS:
-                    spread = 1 / count + 1 / later
-                    for n in range(3):
-                        # It must be sudden, and last.
-                        high = min(
-                            _mean(sums, counts, n, start, day)[0], sums[day, n] / counts[day, n]
-                        )
-                        low = max(
-                            _mean(sums, counts, n, day, end)[0],
-                            _mean(sums, counts, n, day, days)[0],
-                        )
-                        fall[n] = high - low
-                        errors[n] = fall[n] / np.sqrt(0.12**2 + variance[n] * spread)
-                    emptied = 4 * max(fall[2] - fall[1] - 0.4, 0)
-                    found[0] = min(1.6 * errors.min() - 7, 4 + errors.min() / 10) - emptied
-                    found[1] = -2 - 20 / (2 + max(errors[0], 0))
-                    season = (
-                        _mean(sums, counts, 4, day, end)[0] / _mean(sums, counts, 4, start, day)[0]
-                    )
-                    lost = before * season - after
-                    gap_before, gap_count = _mean(gap_sums, gap_counts, 0, start, day)
-                    gap_after, gap_later = _mean(gap_sums, gap_counts, 0, day, end)
-                    if gap_count >= 3 and gap_later and lost > 0:
-                        risen, load = (
-                            gap_after - gap_before,
-                            _mean(gap_sums, gap_counts, 1, start, end)[0],
-                        )
-                        noise = (
-                            gap_variance[0] * (1 / gap_count + 1 / gap_later)
-                            + (0.001 * load) ** 2
-                            + 1e-6
-                        )
-                        own = variance[3] * spread + (0.12 * before) ** 2 + 1e-6
-                        cleared = min(max(lost / 2 - risen, 0) ** 2 / noise / 2, 12)
-                        # Several thieves may start at once, so a larger gap says little.
-                        unlike = min(
-                            (risen - lost) ** 2 / (noise + own) / 2, 12 if risen < lost else 3
-                        )
-                        found[2] = 1.6 * min(errors[0], risen / np.sqrt(noise)) - 7 - unlike
-                        found[:2] -= cleared
-                lasting, known = _mean(gap_sums, gap_counts, 2, day, days)
-                usual = _mean(gap_sums, gap_counts, 3, day, days)[0]
-                loaded = 0.0  # whether the feeder carries a load that nobody reports
-                if known >= 3 and usual > 0:
-                    loaded = min(2 * np.log(max(lasting / usual, 1e-2) / 0.2), 2.5)
-                for n in range(len(most)):
-                    share, length = _mean(sums, counts, 5 + n, day, days)
-                    earlier = sums[day, 5 + n] / max(counts[day, 0], 1)
-                    # A spell runs to the last day, and starts where that gives most odd days.
-                    weight = (share - 0.4) * length
-                    if weight > best[n]:
-                        new = counts[day, 0] >= LEAST_DAYS and earlier < 0.1
-                        best[n], since[3 + n, e, meter] = weight, day
-                        odds[3 + n, e, meter] = min(weight - 5, most[n, 1 - new]) + loaded - cleared
-                for n in range(3):
-                    if found[n] > odds[n, e, meter]:
-                        odds[n, e, meter], since[n, e, meter] = found[n], day
-    return odds, since
+def _against_gap(
+    days: Arrays, feeder: Ints, solved: Bools | bool, errors: Floats, spread: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Log odds: that a fall matches a rise in the feeder's gap, that the gap rules it out, and that
+    the feeder carries a load which nobody reports. The last two are 0 where that is unknown."""
+    use, gaps = Around(days["use"]), Around(days["gap"])
+    (before, count), (after, later) = gaps.within(-_WINDOW), gaps.within(_WINDOW)
+    noise = (
+        gaps.variance[0] * (1 / count[0].clip(min=1) + 1 / later[0].clip(min=1))
+        + (0.001 * before[1]) ** 2
+        + 1e-6
+    )
+    (_, _, lasting, usual), length = gaps.within(days["gap"].shape[2])
+    loaded = np.minimum(
+        2 * np.log(np.maximum(lasting / usual.clip(min=1e-9), 0.01) / 0.2), 2.5 - 2 * solved
+    )
+    parts = after[0] - before[0], noise, (count[0] >= 3) & (later[0] > 0), loaded * (length[2] >= 3)
+    risen, noise, known, loaded = (np.take_along_axis(part, feeder[None], axis=2) for part in parts)
+
+    (before, season), (after, now) = use.within(-_WINDOW)[0], use.within(_WINDOW)[0]
+    lost = before * now / season.clip(min=1e-9) - after
+    known &= (feeder >= 0) & (lost > 0)
+    unlike = (risen - lost) ** 2 / (noise + use.variance[0] * spread + (_DRIFT * before) ** 2) / 2
+    # Several thieves may start at once, so a gap that is too large says little.
+    unlike = np.minimum(unlike, np.where(risen < lost, 12, 3))
+    matched = 1.3 * np.minimum(errors, risen / np.sqrt(noise)) - 8 - unlike
+    cleared = np.minimum(np.maximum(lost / 2 - risen, 0) ** 2 / noise / 2, 12)
+    return np.where(known, matched, NONE), cleared * known, loaded * (feeder >= 0)

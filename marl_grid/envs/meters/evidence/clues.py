@@ -9,7 +9,7 @@ from marl_grid.core.jit import compiled
 
 NONE = -30.0  # the log odds where a clue has nothing to go on
 # Before any evidence: few homes steal, and the best of many start days is taken.
-_PRIOR = -9.0
+PRIOR = -9.0
 _SURE = 4.0  # standard errors, beyond which errors are no longer taken to be normal
 _OVERLAP = 1.4  # neighbouring steps share a reading, which adds to their sum's variance
 
@@ -38,19 +38,13 @@ def products(lead: Floats, follower: Floats, scale: Floats | None = None) -> Flo
     return np.stack([*sums, unit], axis=-1, dtype=np.float32)
 
 
-def standard_errors(sums: Floats, doubt: Doubt) -> tuple[Floats, Ints]:
-    """By how many the products since the best start day exceed 0 and fall below it, and that day.
-
-    Both results are (2, ...): above first, and then below.
-    """
+def both_ways(sums: Floats, doubt: Doubt) -> tuple[Clue, Clue]:
+    """That the products have been above 0 since some day, and that they have been below it."""
     rows = np.ascontiguousarray(sums).reshape(-1, *sums.shape[-2:])
-    found, since = _scan(rows, doubt.correlation, doubt.slope)
-    return found.reshape(2, *sums.shape[:-2]), since.reshape(2, *sums.shape[:-2])
-
-
-def log_odds(errors: Floats) -> Floats:
+    errors, since = (part.reshape(2, *sums.shape[:-2]) for part in _scan(rows, *doubt))
     normal = np.minimum(errors, _SURE)
-    return _PRIOR + normal * (errors - normal / 2)
+    odds = PRIOR + normal * (errors - normal / 2)
+    return Clue(odds[0], since[0]), Clue(odds[1], since[1])
 
 
 def median(values: Floats, axis: int) -> Floats:
@@ -61,6 +55,7 @@ def median(values: Floats, axis: int) -> Floats:
 
 @compiled
 def _scan(sums: Floats, correlation: float, slope: float) -> tuple[Floats, Ints]:
+    """The most standard errors that a sum to the last day reaches, and its likeliest start."""
     found, since = np.zeros((2, len(sums))), np.zeros((2, len(sums)), np.int64)
     likeliest = np.zeros((2, len(sums)))
     for row in range(len(sums)):

@@ -67,7 +67,7 @@ class Combined(Filter):
         kwh, feeder = observations["record.kwh"], observations["detector.feeder"]
         learned, days = group("learned", dict(state)), group("days", dict(state))
         new = change.daily_levels(kwh) if "change" in self.sources else {}
-        if metered := self.sources != ("change",) and "record.supplied" in observations:
+        if self.sources != ("change",) and "record.supplied" in observations:
             seats = _seats(feeder, observations["record.supplied"].shape[1])
             new |= self._by_feeder(observations, seats, learned)
         days = {
@@ -79,12 +79,22 @@ class Combined(Filter):
             clues |= balance.balance_clues(days) | pairs.pair_clues(days)
         if "local" in days:
             clues |= voltage.voltage_clues(days, learned)
+        # Whether a feeder's gap has a culprit already.
+        solved = (
+            np.any([c.odds > 3 for name, c in clues.items() if name != "shifted"], axis=(0, 3))
+            if clues
+            else False
+        )
         clues = {name: _by_meter(clue, seats, feeder.shape[1]) for name, clue in clues.items()}
         if "levels" in days:
-            # A last feeder without readings, for the meters that have none.
-            gaps = np.full((len(kwh), 1, days["use"].shape[2], 4), np.nan)
-            gaps = np.concatenate([days["gap"], gaps], axis=1) if metered else gaps
-            clues |= change.change_clues(days, gaps, feeder * metered - (not metered))
+            clues |= change.change_clues(days, feeder, solved)
+        if "nearest" in clues:  # where the load is, and how it is hidden, are separate evidence
+            support = np.clip(clues["nearest"].odds + 5, 0, 4)
+            clues |= {
+                n: c._replace(odds=c.odds + support)
+                for n, c in clues.items()
+                if n not in voltage.CLUES
+            }
         return clues, prefixed("learned", learned) | prefixed("days", days)
 
     def _by_feeder(self, observations: Arrays, seats: Ints, learned: Arrays) -> Arrays:
@@ -104,10 +114,10 @@ class Combined(Filter):
         rest, weight = balance.unexplained(gap, learned)
         if "balance" in self.sources:
             found |= balance.daily_sums(kwh, moves, news, rest, weight, learned)
-            found |= pairs.daily_sums(news, learned)
+            found |= pairs.daily_sums(moves, news, learned)
         if "voltage" in self.sources and "record.volts" in observations:
             volts = _seated(observations["record.volts"], seats)
-            found |= voltage.daily_sums(volts, moves, news, rest * weight, learned)
+            found |= voltage.daily_sums(volts, moves, news, rest, weight, learned)
         return found
 
 

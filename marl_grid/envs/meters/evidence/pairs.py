@@ -3,30 +3,34 @@
 import numpy as np
 
 from marl_grid.core.arrays import Arrays, Floats
-from marl_grid.envs.meters.evidence.clues import Clue, Doubt, log_odds, products, standard_errors
+from marl_grid.envs.meters.evidence.clues import Clue, Doubt, both_ways, products
+from marl_grid.envs.meters.evidence.steps import night
 
-_DOUBT = Doubt(0.04)
+_DOUBT = Doubt(0.02)
 _FADE = 0.7  # of earlier days' weight, in choosing whom to compare a home with
 
 
-def daily_sums(news: Floats, learned: Arrays) -> Arrays:
-    """`news` is (episodes, feeders, homes, days, steps)."""
-    # Solar panels share their clouds, so daylight says nothing.
-    dark = np.abs((np.arange(news.shape[-1]) + 1) / (news.shape[-1] + 1) - 0.52) > 0.22
-    news = news[..., dark]
-    rows = news.reshape(*news.shape[:3], -1)
-    today = rows @ rows.mT
+def daily_sums(moves: Floats, news: Floats, learned: Arrays) -> Arrays:
+    """Both are (episodes, feeders, homes, days, steps)."""
+    dark = night(news.shape[-1] + 1)[1:]  # solar panels share their clouds
+    moves, news = moves[..., dark], news[..., dark]
+    # A theft that began late has changed both homes' sizes, so only recent days show who leads.
+    spans = (
+        part.reshape(*moves.shape[:3], -1)
+        for part in (moves, moves[..., moves.shape[3] * 5 // 6 :, :])
+    )
+    today = np.stack([(rows * np.abs(rows)) @ rows.mT for rows in spans], axis=2)
     # The earlier days choose, where there are any, so that luck isn't counted as evidence.
     together = learned.get("together", today)
     learned["together"] = _FADE * learned.get("together", 0) + today
-    size = np.sqrt(np.diagonal(together, axis1=2, axis2=3)) + 1e-9
-    # The neighbour has the thief's steps as well as its own, so it is the livelier one.
-    alike = together / size[..., None, :] * (size[..., None, :] > size[..., None])
-    episode, feeder, _ = np.indices(size.shape, sparse=True)
-    partner = news[episode, feeder, alike.argmax(axis=-1)]
-    return {"pair": products(news, partner) * (alike.max(axis=-1) > 0)[..., None, None]}
+    # Every large step of the thief shows at the neighbour, but not the other way round.
+    size = np.cbrt(np.diagonal(together, axis1=3, axis2=4)) + 1e-9
+    always, lately = np.moveaxis(together / (size[..., None] ** 2 * size[..., None, :]), 2, 0)
+    echoed = (always + always.mT + lately) * (lately > lately.mT)
+    episode, feeder, _ = np.indices(moves.shape[:3], sparse=True)
+    partner = np.sign(news[episode, feeder, echoed.argmax(axis=-1)])
+    return {"pair": products(news, partner) * (echoed.max(axis=-1) > 0)[..., None, None]}
 
 
 def pair_clues(days: Arrays) -> dict[str, Clue]:
-    errors, since = standard_errors(days["pair"], _DOUBT)
-    return {"shifted": Clue(log_odds(errors[0]), since[0])}
+    return {"shifted": both_ways(days["pair"], _DOUBT)[0]}

@@ -3,10 +3,16 @@ are their own, so a step that shows elsewhere says whose it is."""
 
 import numpy as np
 
-from marl_grid.core.arrays import Floats
+from marl_grid.core.arrays import Bools, Floats
 
 _SEASON = 28  # days over which a home's daily routine is taken to stay the same
 LEAST_INTERVALS = 12  # in a day
+
+
+def night(intervals: int, dusk: int = 20, dawn: int = 6) -> Bools:
+    """The intervals between these hours, in which solar panels change little."""
+    hours = np.arange(intervals) * 24 / intervals
+    return (hours < dawn) | (hours >= dusk)
 
 
 def steps(values: Floats) -> Floats:

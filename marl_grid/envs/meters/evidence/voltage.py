@@ -6,73 +6,100 @@ is learned from the first days, so no model of the network is needed.
 
 import numpy as np
 
-from marl_grid.core.arrays import Arrays, Floats
-from marl_grid.envs.meters.evidence.clues import Clue, Doubt, log_odds, products, standard_errors
+from marl_grid.core.arrays import Arrays, Floats, Ints
+from marl_grid.envs.meters.evidence.clues import Clue, Doubt, both_ways, products
 
-_LOCAL, _ANSWER = Doubt(0.02, 0.1), Doubt(0.02, 0.08)
-_NEAR = 0.08  # the partial correlation above which two homes' voltages speak for each other
+_PEAK, _ANSWER = Doubt(0.0, 0.003), Doubt(0.02, 0.08)  # the first's slope is in volts a kWh
+_NEIGHBOURS = 4
+CLUES = "sagging", "nearest", "forged", "heavier", "lighter"
 
 
-def daily_sums(volts: Floats, moves: Floats, news: Floats, gap: Floats, learned: Arrays) -> Arrays:
-    """`moves` and `news` are the reports' steps, and `gap` the feeder's, with their weights."""
+def daily_sums(
+    volts: Floats, moves: Floats, news: Floats, gap: Floats, weight: Floats, learned: Arrays
+) -> Arrays:
+    """`moves` and `news` are the reports' steps, and `gap` the feeder's."""
     sags = -np.diff(volts).reshape(*volts.shape[:3], -1)
     known = np.isfinite(sags)
     covered = known.any(axis=2, keepdims=True)
     # A voltage with many gaps would seem to answer the loads only weakly.
     known &= known.sum(axis=3, keepdims=True) >= 0.8 * covered.sum(axis=3, keepdims=True)
+    sags[~known] = 0
     # What all of a feeder's homes share comes from upstream.
-    shared = sags.sum(axis=2, where=known, keepdims=True) / np.maximum(
-        known.sum(2, keepdims=True), 1
-    )
-    sags = np.where(known, sags - shared.astype(np.float32), 0)
+    sags -= sags.sum(axis=2, keepdims=True) / known.sum(2, np.float32, keepdims=True).clip(min=1)
     loads = moves.reshape(sags.shape) * covered
     if "response" not in learned:
-        learned |= _learn(sags, loads)
+        learned |= _learn(sags * known, loads)
     rest = (sags - learned["response"] @ loads) * known
-    local, drawn = (
-        ((learned[name] @ rest) * known).reshape(moves.shape) for name in ("contrast", "template")
+    drawn = (learned["template"] @ rest).reshape(moves.shape)
+    rest, known, lead = rest.reshape(moves.shape), known.reshape(moves.shape), gap * weight
+    local = products(
+        lead[:, :, None] * known, rest - _of(rest, learned["near"][..., 0]), gap[:, :, None]
     )
-    return {
-        "local": products(gap[:, :, None], local, rest.reshape(moves.shape)),
-        "answer": products(news * known.reshape(moves.shape), drawn, moves),
-    }
+    local[..., 0] = np.vecdot(lead[:, :, None], rest)
+    return {"local": local, "answer": products(news * known, drawn, moves)}
 
 
 def _learn(sags: Floats, loads: Floats) -> Arrays:
-    identity = np.eye(sags.shape[2])
-
-    def inverse(rows: Floats, ridge: float) -> Floats:
-        gram = (rows @ rows.mT).astype(float)
-        usual = np.trace(gram, axis1=2, axis2=3)[..., None, None] / len(identity)
-        return np.linalg.inv(gram + identity * (ridge * usual + 1e-9))
-
-    response = (sags @ loads.mT) @ inverse(loads, 1e-3)  # each home's sag, by each home's kWh
-    precision = inverse(sags, 1e-4)
-    # The mean was taken out, so each sag is minus the sum of the others. That says nothing.
-    measured = 1.0 * sags.any(axis=3, keepdims=True)
-    sums = precision @ measured
-    precision -= sums * sums.mT / (measured.mT @ sums + 1e-12)
-    own = np.maximum(np.diagonal(precision, axis1=2, axis2=3)[..., None], 1e-12)
-    found = {
-        "response": response,
-        "contrast": precision / own,  # a home's sag, less what its neighbours' predict
-        "template": response.mT / (np.vecdot(response.mT, response.mT)[..., None] + 1e-9),
-        "near": np.abs(precision) > _NEAR * np.sqrt(own * own.mT),
+    gram, identity = (loads @ loads.mT).astype(float), np.eye(homes := sags.shape[2])
+    usual = np.trace(gram, axis1=2, axis2=3)[..., None, None] / homes
+    inverse = np.linalg.inv(gram + identity * (1e-3 * usual + 1e-9))
+    response = (sags @ loads.mT) @ inverse  # each home's sag, by each home's kWh
+    # Two homes are near if all other homes' loads move their voltages alike. What each one's own
+    # load does to it says nothing of that. Lively loads count more, since they are better known.
+    rows = response / np.sqrt(np.diagonal(inverse, axis1=2, axis2=3))[..., None, :]
+    size, own = (
+        np.vecdot(rows, rows),
+        (np.diagonal(rows, axis1=2, axis2=3)[..., None, :] - rows) ** 2,
+    )
+    apart = size[..., None] + size[..., None, :] - 2 * rows @ rows.mT - own - own.mT
+    apart[(identity > 0) | (size == 0)[..., None, :]] = np.inf
+    near = apart.argsort(axis=3, kind="stable")[..., :_NEIGHBOURS]
+    # A home near the transformer sags less than its nearest neighbours even when it is honest.
+    follows = np.take_along_axis(rows @ rows.mT / (size[..., None, :] + 1e-9), near, axis=3)
+    return {
+        "follows": follows[..., :3].min(axis=3) > 0.7,
+        "response": response.astype(np.float32),
+        "template": (response.mT / (np.vecdot(response.mT, response.mT)[..., None] + 1e-9)).astype(
+            np.float32
+        ),
+        "near": near,
     }
-    return {name: part.astype(np.float32) for name, part in found.items()}
+
+
+def _of(values: Floats, homes: Ints) -> Floats:
+    """The values of these homes of each feeder."""
+    episode, feeder, *_ = np.indices(homes.shape, sparse=True)
+    return values[episode, feeder, homes]
 
 
 def voltage_clues(days: Arrays, learned: Arrays) -> dict[str, Clue]:
-    errors, since = standard_errors(days["local"], _LOCAL)
-    # One odd voltage makes its neighbours' look odd the other way, so only the oddest counts.
-    size = errors.max(axis=0)
-    strongest = (learned["near"] * size[:, :, None]).max(axis=-1)
-    errors = np.where(size >= strongest, errors, np.minimum(errors, 3) * size / (strongest + 1e-9))
-    answers, answers_since = standard_errors(days["answer"], _ANSWER)
+    """Along the cables, a sag peaks only where its load is. An honest home lies between others."""
+    theirs = _of(days["local"][..., 0], learned["near"])
+    own = days["local"][:, :, :, None, :, 0]
+
+    def against_all(totals: Floats) -> Clue:
+        sums = days["local"][:, :, :, None].repeat(totals.shape[3], axis=3)
+        sums[..., 0] = totals * (sums[..., 2] > 0)
+        odds, since = both_ways(sums, _PEAK)[0]
+        return Clue(
+            odds.min(axis=3), np.take_along_axis(since, odds.argmin(3)[..., None], 3)[..., 0]
+        )
+
+    # Once it is sure that a load nearby goes unreported, far less evidence says whose it is.
+    nearby = against_all(own)
+    during = np.arange(own.shape[4]) >= nearby.since[..., None]
+    error = np.sqrt(1.4 * np.vecdot(days["local"][..., 1], during)) + 1e-9
+    ahead = np.vecdot(own - theirs, during[:, :, :, None]).min(axis=3) / error
+    highest = (during.astype(np.float32) @ own[:, :, :, 0].mT).max(axis=3) + 1e-9
+    lower = 1 - np.vecdot(own[:, :, :, 0], during) / highest
+    likeliest = np.minimum(nearby.odds, 1.8 * ahead - 1.5 - 4 * lower)
+    half = theirs[:, :, :, :3] / 2 * learned["follows"][..., None, None]
+    heavier, lighter = both_ways(days["answer"], _ANSWER)
     return {
-        "sagging": Clue(log_odds(errors[0]), since[0]),
-        "forged": Clue(log_odds(errors[1]), since[1]),
-        "heavier": Clue(log_odds(answers[0]), answers_since[0]),
+        "sagging": against_all(own - theirs),
+        "nearest": nearby._replace(odds=np.minimum(likeliest, 4)),
+        "forged": against_all(np.concatenate([half - own, half[:, :, :, :1]], axis=3)),
+        "heavier": heavier,
         # This may be a thief's neighbour, so every surer clue goes first.
-        "lighter": Clue(np.minimum(log_odds(answers[1]), 3), answers_since[1]),
+        "lighter": lighter._replace(odds=np.minimum(lighter.odds, 3)),
     }
