@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from marl_grid.core.arrays import Floats
+from marl_grid.core.arrays import Bools, Floats
 from marl_grid.envs.meters.evidence import balance
 from marl_grid.envs.meters.evidence.change import LEAST_DAYS
 from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, steps, surprises
 
 _LOSSES = 0.005  # the error of the fitted losses, as a share of the feeder's energy
-_LEAST_ERROR = 0.08  # share of an estimate
+_LEAST_ERROR = 0.12  # share of an estimate
 _UNFOUND = 0.2  # the chance that a feeder also has a thief who wasn't found
 _SCALED = "scaled", "peaks", "heavier"
 _UNRELATED = "sagging", "nearest", "forged"  # clues of a load that the reports say nothing about
-_GAPLESS = "shifted", "lighter"
+_GAPLESS = "shifted", "lighter", "passed"
 
 
 class Suspect(NamedTuple):
@@ -26,6 +26,14 @@ class Suspect(NamedTuple):
     since: int  # day
     use: Floats  # kWh reported on each day
     season: Floats  # its peers' use on each day
+
+
+class Rest(NamedTuple):
+    """A feeder's gap beyond its losses, (days, intervals)."""
+
+    excess: Floats
+    steps: Floats
+    load: Floats  # what its homes reported
 
 
 class Missing(NamedTuple):
@@ -54,7 +62,13 @@ def missing_energy(
             for n, suspect in enumerate(suspects):
                 causes[0, 0, suspect.since :, :, n] = moves[suspect.seat, suspect.since :]
         losses = balance.fit_losses(gap, causes * known)[..., :2]
-        rest = balance.unexplained(gap, {"losses": losses})[0][0, 0] if by_interval else None
+        if by_interval:
+            parts = (
+                gap.excess(losses),
+                balance.unexplained(gap, {"losses": losses})[0],
+                gap.reported,
+            )
+            rest = Rest(*(part[0, 0] for part in parts))
         daily = (
             balance.daily_gap(gap, losses, kwh[None, None])[0, 0, :, :2].T if complete else daily
         )
@@ -71,56 +85,57 @@ def missing_energy(
 
 
 def _guess(
-    suspect: Suspect, kwh: Floats, rest: Floats | None, typical: float
+    suspect: Suspect, kwh: Floats, rest: Rest | None, typical: float
 ) -> tuple[Floats, float]:
-    """The kWh hidden on each day, and the relative error of their sum. `rest` has the gap's steps."""
+    """The kWh hidden on each day, and the relative error of their sum."""
     seat, clue, since, use, season = suspect
     known, during = np.isfinite(use), np.arange(len(use)) >= since
     season = np.where(np.isfinite(season), season, np.nanmean(season)) / np.nanmean(season)
     reported = use[known & during].sum() / max(season[known & during].sum(), 1e-9)
     use, own = np.where(known, use, reported * season), kwh[seat, since:]
-    # Each is kWh a day and their error. With nothing else to go on, a thief hides half.
-    unrelated = clue in _UNRELATED or reported < 0.05 * typical
-    found = [(typical, typical) if unrelated else (reported, 0.8 * reported)]
+    found, unrelated = [], clue in _UNRELATED or reported < 0.05 * typical  # kWh a day, and errors
     shape = season if unrelated or clue == "invented" else use
     if (before := known & ~during).sum() >= LEAST_DAYS and clue not in _UNRELATED:
         true = use[before].sum() / season[before].sum()
-        found.append((max(true - reported, 0.1 * true), 0.2 * true))
+        found.append((max(true - reported, 0.1 * true), 0.25 * true))
     if rest is not None and clue not in _UNRELATED:
-        stuck, rest = balance.stuck_readings(own), rest[since:]
-        if clue == "shifted":
-            rest = _neighbour(steps(kwh[:, since:]), seat)
-        if (
-            clue != "offset"
-            and stuck.mean() > 0.1
-            and (switches := np.diff(1.0 * stuck) * (rest != 0)).any()
-        ):
-            # What the gap gains when the meter sticks.
-            if (each := np.vdot(switches, rest) / np.vdot(switches, switches)) > 0:
-                hidden = each * stuck.sum() / season[during].sum()
-                found.append((hidden, 0.3 * hidden))
-                shape = (
-                    np.append(np.zeros(since), stuck.sum(axis=1))
-                    if (own[stuck] > 0).any()
-                    else shape
-                )
+        stuck = balance.stuck_readings(own)
+        if clue != "offset" and 0.1 < stuck.mean() < 0.9 and clue != "shifted":
+            each, error = _while_stuck(stuck, rest.excess[since:], rest.load[since:])
+            if each > 0:
+                count = stuck.sum() / season[during].sum()
+                found.append((each * count, error * count))
+                shape = np.append(np.zeros(since), stuck.sum(axis=1)) if own[stuck].any() else shape
         elif clue in (*_SCALED, "shifted"):
-            moves = steps(own) * (rest != 0)
-            news = surprises(moves, None)[0]
-            # Where large steps and small ones disagree, the share that is hidden isn't fixed.
-            large, small = (
-                np.vdot(lead, rest) / np.vdot(lead, moves)
-                for lead in (news * np.abs(moves), np.sign(news))
+            follower = (
+                _neighbour(steps(kwh[:, since:]), seat) if clue == "shifted" else rest.steps[since:]
             )
-            if min(large, small) > 0:
+            moves = steps(own) * (follower != 0)
+            news = surprises(moves, None)[0]
+            leads = news * np.abs(moves), np.sign(news)
+            large, small = (np.vdot(lead, follower) / np.vdot(lead, moves) for lead in leads)
+            if min(large, small) > 0:  # where they disagree, the share that is hidden isn't fixed
                 found.append(
                     (large * reported, large * reported * (0.05 + abs(np.log(large / small))))
                 )
-    kwhs, errors = np.array(found).T
+    # With nothing else to go on, it is between the home's report and a typical home's use.
+    vague = typical if unrelated else np.sqrt(reported * typical)
+    kwhs, errors = np.array(found or [(vague, vague)]).T
     weights = np.maximum(errors, 1e-6) ** -2
     hidden = max(kwhs @ weights / weights.sum(), 1e-3)
     shape = (shape + 1e-9) * during
     return shape * hidden * season[during].sum() / shape.sum(), weights.sum() ** -0.5 / hidden
+
+
+def _while_stuck(stuck: Bools, excess: Floats, load: Floats) -> tuple[float, float]:
+    """The kWh that the gap gains in an interval in which the meter sticks, and their error."""
+    columns = np.stack([excess, stuck, load, load**2], axis=-1)[np.isfinite(excess).all(axis=1)]
+    if not len(columns):
+        return 0, 0
+    rows = (columns - columns.mean(axis=1, keepdims=True)).reshape(-1, 4)
+    slopes = np.linalg.lstsq(rows[:, 1:], rows[:, 0])[0]
+    # Other thieves keep hours of their own, which no number of days averages away.
+    return slopes[0], 0.1 * abs(slopes[0]) + 0.08 * np.std(rows[:, 0] - rows[:, 1:] @ slopes)
 
 
 def _neighbour(moves: Floats, seat: int) -> Floats:

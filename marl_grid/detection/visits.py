@@ -28,6 +28,7 @@ _CLUES = {
     "heavier": "its neighbours' voltages show more load than it reports",
     "lighter": "it reports load that the voltages don't show, so a neighbour may be using its meter",
     "matched": "its use fell{fall}, and its feeder began to miss as much",
+    "passed": "its use fell{fall} on the day that a neighbour's rose by as much",
     "fell": "its base load and its peaks both fell{fall}, unlike its peers'",
     "lower": "its use fell{fall} against its peers', as an empty home's may",
     "dead": "it reads zero, so it is bypassed or broken, or the home is disconnected",
@@ -43,8 +44,10 @@ def visits(inquiry: Inquiry, price: float, visit_cost: float) -> pd.DataFrame:
     known, days = np.isfinite(inquiry.use), exports.days
     during = np.arange(len(days)) >= found["since"].to_numpy()[:, None]
     # Where the feeder has no energy to spare, the readings are odd for another reason.
-    balanced = (found["odds"] > 0) & (found["kwh"] <= 0)
-    odds, kwh = found["odds"].mask(balanced, -1.0), found["kwh"].clip(lower=0)
+    balanced = (found["odds"] > 0) & (
+        found["kwh"] + found["error"] * (found["clue"] != "invented") <= 0
+    )
+    odds, kwh = found["odds"].mask(balanced, -1.0), found["kwh"].clip(lower=found["error"] / 2)
     # A visit can bill what is missing, and stops a further year of it.
     worth = expit(odds) * price * kwh * (1 + 365 / during.sum(axis=1))
     inspect = (odds > 0) & (worth >= visit_cost)

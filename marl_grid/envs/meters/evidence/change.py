@@ -4,9 +4,11 @@ Theft lowers all of a home's use. An empty home loses its peaks and keeps its ba
 panels leave the night alone.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
+from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints
 from marl_grid.envs.meters.evidence.clues import NONE, Clue, median
 from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, night
 
@@ -14,6 +16,7 @@ LEAST_PEERS = 10
 LEAST_DAYS = 7  # before a change, to measure it against
 _WINDOW = 21  # days on each side of a change. Further off, the season has moved on
 _DRIFT = 0.12  # by which an honest home's level moves between two windows, as a share
+_PASSED = -2.0  # the most log odds for a fall and a neighbour's rise, which may be chance
 _FLOOR = 0.2  # kWh a day, added before taking logarithms
 # Odd days, and the highest log odds that a spell of them gives: if it's new, and if it never
 # was otherwise. Empty homes have some such days too.
@@ -22,7 +25,7 @@ ODD = {
     "flat": (3.0, 2.0),
     "idle": (-1.0, -2.0),
     "gapped": (2.0, 0.5),
-    "dark": (-2.7, -3.0),
+    "dark": (-3.5, -5.0),
 }
 
 
@@ -72,8 +75,8 @@ class Around:
         values = np.ascontiguousarray(np.moveaxis(series, (-1, -2), (0, 1)), np.float32)
         self.known, self._day = np.isfinite(values), np.arange(values.shape[1])
         self._sums, self._counts = (
-            np.cumulative_sum(part, axis=1, dtype=np.float32, include_initial=True)
-            for part in (np.where(self.known, values, 0), self.known)
+            np.cumulative_sum(part, axis=1, include_initial=True)
+            for part in (np.where(self.known, values, 0), self.known.astype(np.float32))
         )
         moves = np.abs(np.diff(values, axis=1))
         pairs = np.isfinite(moves).sum(axis=1, keepdims=True, dtype=np.float32)
@@ -91,78 +94,101 @@ class Around:
         return total / np.maximum(count, 1), count
 
 
+class Balance(NamedTuple):
+    """What a feeder's daily gap says of each meter and start day, as log odds."""
+
+    matched: Floats  # that the meter's fall is the gap's rise
+    passed: Floats  # that it is a neighbour's rise
+    cleared: Floats  # against theft, since the gap didn't rise
+    loaded: Floats  # that the feeder carries a load which nobody reports, or 0 if unknown
+
+
 def change_clues(days: Arrays, feeder: Ints, solved: Bools | bool) -> dict[str, Clue]:
-    """`feeder` is each meter's place in `days["gap"]`, if there is one, or -1."""
+    """`feeder` is each meter's place in `days["gap"]`, if there is one, or -1. A feeder is `solved`
+    if another clue has found a thief on it."""
     levels, whole = Around(days["levels"]), days["levels"].shape[2]
     (before, count), (after, later) = levels.within(-_WINDOW), levels.within(_WINDOW)
-    spread = 1 / count[0].clip(min=1) + 1 / later[0].clip(min=1)
     (earlier, _), (since, length) = levels.within(-whole), levels.within(whole)
-    # It must be sudden, and last.
-    fall = np.minimum(before, earlier) - np.maximum(after, since)
+    spread = 1 / count[0].clip(min=1) + 1 / later[0].clip(min=1)
+    fall = np.minimum(before, earlier) - np.maximum(after, since)  # it must be sudden, and last
     errors = fall / np.sqrt(_DRIFT**2 + levels.variance * spread)
-    emptied = 4 * np.maximum(fall[2] - fall[1] - 0.5, 0) + 6 * np.maximum(
-        since[1] - since[2] - 0.6, 0
+    # The peaks fell further than the base load, or are now hardly above it.
+    emptied = 4 * (fall[2] - fall[1] - 0.5).clip(min=0) + 6 * (since[1] - since[2] - 0.6).clip(
+        min=0
     )
     brief = 6 * np.exp(-length[0] / 20)  # it may be a holiday
-    odds = {
-        "fell": np.minimum(0.6 * (errors.min(axis=0) + errors.mean(axis=0)) - 6.5, 3)
-        - emptied
-        - brief,
-        "lower": -3 - 16 / (2 + np.maximum(errors[0], 0)),
-    }
-    cleared = loaded = np.zeros(spread.shape, np.float32)
-    if "gap" in days:
-        odds["matched"], cleared, loaded = _against_gap(days, feeder, solved, errors[0], spread)
-        odds["matched"] -= np.minimum(emptied, 3) + 2 * (loaded < 1)
+    throughout = np.minimum(0.6 * (errors.min(axis=0) + errors.mean(axis=0)) - 6.5, 3)
+    odds = {"fell": throughout - emptied - brief, "lower": -3 - 16 / (2 + errors[0].clip(min=0))}
     measurable = (count[0] >= LEAST_DAYS) & levels.known[0]
-    cleared = cleared * measurable
-    # Where intervals are balanced, a fall or a zero that hid energy would show there.
-    covered = 5 * (loaded != 0)
-    odds["fell"], odds["lower"] = (
-        odds["fell"] - cleared - covered,
-        odds["lower"] - cleared - covered,
-    )
+    support = np.zeros(spread.shape, np.float32)
+    if "gap" in days:
+        balance = _against_gap(days, feeder, solved, errors[0], spread)
+        # Where intervals are balanced, a fall that hid energy would show there.
+        odds = {
+            name: own - balance.cleared - 5 * (balance.loaded != 0) for name, own in odds.items()
+        }
+        odds["matched"] = balance.matched - np.minimum(emptied, 3) - 2 * (balance.loaded < 1)
+        odds["passed"], support = balance.passed, balance.loaded - balance.cleared * measurable
     odds = {name: np.where(measurable, own, NONE) for name, own in odds.items()}
     clues = {name: Clue(own.max(axis=0), own.argmax(axis=0)) for name, own in odds.items()}
+    return clues | _spells(days["odd"], support)
 
-    odd = Around(days["odd"])
+
+def _spells(flags: Floats, support: Floats) -> dict[str, Clue]:
+    """A spell of odd days runs to the last day, and starts where that gives the most of them."""
+    some, whole, clues = (flags > 0).reshape(*flags.shape[:2], -1).any(axis=2), flags.shape[2], {}
+    odd = Around(flags[some])
     (share, length), (usual, past) = odd.within(whole), odd.within(-whole)
     for n, (name, (new, always)) in enumerate(ODD.items()):
-        # A spell runs to the last day, and starts where that gives the most odd days.
         weight = (share[n] - 0.4) * length[n] * odd.known[n]
         most = np.where((past[n] >= LEAST_DAYS) & (usual[n] < 0.1), new, always)
-        own = np.minimum(weight - 7, most) - cleared + loaded
-        start = weight.argmax(axis=0)
-        own = np.take_along_axis(own, start[None], axis=0)[0]
-        clues[name] = Clue(np.where(weight.max(axis=0) > 0, own, NONE), start)
+        odds = np.where(weight > 0, np.minimum(weight - 7, most) + support[:, some], NONE)
+        clues[name] = clue = Clue(np.full(some.shape, NONE), np.zeros(some.shape, int))
+        clue.since[some] = start = weight.argmax(axis=0)
+        clue.odds[some] = odds[start, np.arange(len(start))]
     return clues
 
 
 def _against_gap(
     days: Arrays, feeder: Ints, solved: Bools | bool, errors: Floats, spread: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Log odds: that a fall matches a rise in the feeder's gap, that the gap rules it out, and that
-    the feeder carries a load which nobody reports. The last two are 0 where that is unknown."""
+) -> Balance:
     use, gaps = Around(days["use"]), Around(days["gap"])
     (before, count), (after, later) = gaps.within(-_WINDOW), gaps.within(_WINDOW)
-    noise = (
-        gaps.variance[0] * (1 / count[0].clip(min=1) + 1 / later[0].clip(min=1))
-        + (0.001 * before[1]) ** 2
-        + 1e-6
-    )
+    noise = gaps.variance[0] * (1 / count[0].clip(min=1) + 1 / later[0].clip(min=1))
+    noise += (0.001 * before[1]) ** 2 + 1e-6
     (_, _, lasting, usual), length = gaps.within(days["gap"].shape[2])
-    loaded = np.minimum(
-        2 * np.log(np.maximum(lasting / usual.clip(min=1e-9), 0.01) / 0.2), 2.5 - 2 * solved
-    )
-    parts = after[0] - before[0], noise, (count[0] >= 3) & (later[0] > 0), loaded * (length[2] >= 3)
-    risen, noise, known, loaded = (np.take_along_axis(part, feeder[None], axis=2) for part in parts)
+    loaded = 2 * np.log(np.maximum(lasting / usual.clip(min=1e-9), 0.002) / 0.06)
+    loaded = np.minimum(loaded, 2.5 - 2 * solved) * (length[2] >= 3)
+    parts = after[0] - before[0], noise, (count[0] >= 3) & (later[0] > 0), loaded
+    risen, noise, known, loaded = (_by_meter(part, feeder) for part in parts)
 
     (before, season), (after, now) = use.within(-_WINDOW)[0], use.within(_WINDOW)[0]
     lost = before * now / season.clip(min=1e-9) - after
+    doubt = use.variance[0] * spread + (_DRIFT * before) ** 2 + 1e-6
     known &= (feeder >= 0) & (lost > 0)
-    unlike = (risen - lost) ** 2 / (noise + use.variance[0] * spread + (_DRIFT * before) ** 2) / 2
     # Several thieves may start at once, so a gap that is too large says little.
-    unlike = np.minimum(unlike, np.where(risen < lost, 12, 3))
+    unlike = np.minimum((risen - lost) ** 2 / (noise + doubt) / 2, np.where(risen < lost, 12, 3))
     matched = 1.3 * np.minimum(errors, risen / np.sqrt(noise)) - 8 - unlike
     cleared = np.minimum(np.maximum(lost / 2 - risen, 0) ** 2 / noise / 2, 12)
-    return np.where(known, matched, NONE), cleared * known, loaded * (feeder >= 0)
+
+    # The home on each feeder whose use rose most clearly on that day.
+    member, gained = (
+        feeder[:, None] == np.arange(days["gap"].shape[1])[:, None],
+        -lost / np.sqrt(doubt),
+    )
+    riser = _by_meter(np.where(member, gained[:, :, None], -np.inf).argmax(axis=3), feeder)
+    gained, theirs, unsure = (
+        np.take_along_axis(part, riser, axis=2) for part in (gained, -lost, doubt)
+    )
+    unlike = (theirs - lost) ** 2 / (doubt + unsure) / 2
+    passed = np.minimum(np.minimum(errors, gained) - 8.5 - unlike, _PASSED)
+    return Balance(
+        np.where(known, matched, NONE),
+        np.where(known, passed, NONE),
+        cleared * known,
+        loaded * (feeder >= 0),
+    )
+
+
+def _by_meter(values: Array, feeder: Ints) -> Array:
+    return values[:, np.arange(len(feeder))[:, None], feeder]

@@ -1,5 +1,6 @@
 """A clue is one way in which theft shows. Each is weighed for every day that theft may have begun."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,9 @@ from marl_grid.core.jit import compiled
 
 NONE = -30.0  # the log odds where a clue has nothing to go on
 # Before any evidence: few homes steal, and the best of many start days is taken.
-PRIOR = -9.0
+_PRIOR = -9.0
 _SURE = 4.0  # standard errors, beyond which errors are no longer taken to be normal
-_OVERLAP = 1.4  # neighbouring steps share a reading, which adds to their sum's variance
+OVERLAP = 1.4  # neighbouring steps share a reading, which adds to their sum's variance
 
 
 class Clue(NamedTuple):
@@ -42,9 +43,12 @@ def both_ways(sums: Floats, doubt: Doubt) -> tuple[Clue, Clue]:
     """That the products have been above 0 since some day, and that they have been below it."""
     rows = np.ascontiguousarray(sums).reshape(-1, *sums.shape[-2:])
     errors, since = (part.reshape(2, *sums.shape[:-2]) for part in _scan(rows, *doubt))
+    return Clue(log_odds(errors[0]), since[0]), Clue(log_odds(errors[1]), since[1])
+
+
+def log_odds(errors: Floats) -> Floats:
     normal = np.minimum(errors, _SURE)
-    odds = PRIOR + normal * (errors - normal / 2)
-    return Clue(odds[0], since[0]), Clue(odds[1], since[1])
+    return _PRIOR + normal * (errors - normal / 2)
 
 
 def median(values: Floats, axis: int) -> Floats:
@@ -53,24 +57,27 @@ def median(values: Floats, axis: int) -> Floats:
     return np.take_along_axis(np.sort(values, axis=axis), np.maximum(count - 1, 0) // 2, axis)
 
 
-@compiled
+@partial(compiled, error_model="numpy")
 def _scan(sums: Floats, correlation: float, slope: float) -> tuple[Floats, Ints]:
     """The most standard errors that a sum to the last day reaches, and its likeliest start."""
     found, since = np.zeros((2, len(sums))), np.zeros((2, len(sums)), np.int64)
-    likeliest = np.zeros((2, len(sums)))
     for row in range(len(sums)):
-        total = squares = count = unit = 0.0
+        total = variance = count = unit = highest = lowest = above = below = 0.0
+        rise = fall = 0
         for day in range(sums.shape[1] - 1, -1, -1):
-            total, squares = total + sums[row, day, 0], squares + sums[row, day, 1]
-            count, unit = count + sums[row, day, 2], unit + sums[row, day, 3]
-            if squares <= 0:
+            if not sums[row, day, 2]:
                 continue
-            side, variance = int(total < 0), _OVERLAP * squares
-            lasting = variance * count * correlation**2 + (slope * unit) ** 2
-            found[side, row] = max(found[side, row], abs(total) / np.sqrt(variance + lasting))
-            fit = total**2 / variance
+            total, variance = total + sums[row, day, 0], variance + OVERLAP * sums[row, day, 1]
+            count, unit = count + sums[row, day, 2], unit + sums[row, day, 3]
+            lasting, square = (
+                variance * count * correlation**2 + (slope * unit) ** 2,
+                total * abs(total),
+            )
+            errors, fit = square / (variance + lasting + 1e-30), square / (variance + 1e-30)
+            highest, lowest = max(highest, errors), min(lowest, errors)
             if not day:  # "all along" is one story, and a later start is one of many
-                fit = 1.02 * fit + 4
-            if fit >= likeliest[side, row]:
-                likeliest[side, row], since[side, row] = fit, day
-    return found, since
+                fit = 1.02 * fit + 4 * np.sign(fit)
+            rise, fall = day if fit >= above else rise, day if fit <= below else fall
+            above, below = max(above, fit), min(below, fit)
+        found[0, row], found[1, row], since[0, row], since[1, row] = highest, -lowest, rise, fall
+    return np.sqrt(found), since

@@ -93,7 +93,7 @@ class Combined(Filter):
             clues |= {
                 n: c._replace(odds=c.odds + support)
                 for n, c in clues.items()
-                if n not in voltage.CLUES
+                if n not in (*voltage.CLUES, "passed")
             }
         return clues, prefixed("learned", learned) | prefixed("days", days)
 

@@ -14,19 +14,18 @@ def daily_sums(moves: Floats, news: Floats, learned: Arrays) -> Arrays:
     """Both are (episodes, feeders, homes, days, steps)."""
     dark = night(news.shape[-1] + 1)[1:]  # solar panels share their clouds
     moves, news = moves[..., dark], news[..., dark]
+    rows = news.reshape(*news.shape[:3], -1)
     # A theft that began late has changed both homes' sizes, so only recent days show who leads.
-    spans = (
-        part.reshape(*moves.shape[:3], -1)
-        for part in (moves, moves[..., moves.shape[3] * 5 // 6 :, :])
-    )
-    today = np.stack([(rows * np.abs(rows)) @ rows.mT for rows in spans], axis=2)
+    recent = moves[..., moves.shape[3] * 5 // 6 :, :].reshape(*moves.shape[:3], -1)
+    today = np.stack([rows @ np.sign(rows).mT, (recent * np.abs(recent)) @ recent.mT], axis=2)
     # The earlier days choose, where there are any, so that luck isn't counted as evidence.
-    together = learned.get("together", today)
+    alike, echo = np.moveaxis(learned.get("together", today), 2, 0)
     learned["together"] = _FADE * learned.get("together", 0) + today
+    alike = alike / (np.diagonal(alike, axis1=2, axis2=3)[..., None] + 1e-9)
     # Every large step of the thief shows at the neighbour, but not the other way round.
-    size = np.cbrt(np.diagonal(together, axis1=3, axis2=4)) + 1e-9
-    always, lately = np.moveaxis(together / (size[..., None] ** 2 * size[..., None, :]), 2, 0)
-    echoed = (always + always.mT + lately) * (lately > lately.mT)
+    size = np.cbrt(np.diagonal(echo, axis1=2, axis2=3)) + 1e-9
+    echo = echo / (size[..., None] ** 2 * size[..., None, :])
+    echoed = (alike + alike.mT) * (echo > echo.mT)
     episode, feeder, _ = np.indices(moves.shape[:3], sparse=True)
     partner = np.sign(news[episode, feeder, echoed.argmax(axis=-1)])
     return {"pair": products(news, partner) * (echoed.max(axis=-1) > 0)[..., None, None]}

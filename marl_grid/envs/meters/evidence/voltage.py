@@ -7,10 +7,19 @@ is learned from the first days, so no model of the network is needed.
 import numpy as np
 
 from marl_grid.core.arrays import Arrays, Floats, Ints
-from marl_grid.envs.meters.evidence.clues import Clue, Doubt, both_ways, products
+from marl_grid.envs.meters.evidence.clues import (
+    OVERLAP,
+    Clue,
+    Doubt,
+    both_ways,
+    log_odds,
+    median,
+    products,
+)
 
 _PEAK, _ANSWER = Doubt(0.0, 0.003), Doubt(0.02, 0.08)  # the first's slope is in volts a kWh
 _NEIGHBOURS = 4
+_LOPSIDED = 0.12  # share by which power factors and phases make an honest home pull less
 CLUES = "sagging", "nearest", "forged", "heavier", "lighter"
 
 
@@ -57,6 +66,11 @@ def _learn(sags: Floats, loads: Floats) -> Arrays:
     # A home near the transformer sags less than its nearest neighbours even when it is honest.
     follows = np.take_along_axis(rows @ rows.mT / (size[..., None, :] + 1e-9), near, axis=3)
     return {
+        "lopsided": _lopsided(
+            response,
+            np.diagonal(inverse, axis1=2, axis2=3),
+            sags - response.astype(np.float32) @ loads,
+        ),
         "follows": follows[..., :3].min(axis=3) > 0.7,
         "response": response.astype(np.float32),
         "template": (response.mT / (np.vecdot(response.mT, response.mT)[..., None] + 1e-9)).astype(
@@ -64,6 +78,31 @@ def _learn(sags: Floats, loads: Floats) -> Arrays:
         ),
         "near": near,
     }
+
+
+def _lopsided(response: Floats, doubt: Floats, rest: Floats) -> Floats:
+    """A load pulls on others' voltages as theirs pull on its own. This is by how many standard
+    errors a home's report pulls less, as it does if it has long held load that isn't there."""
+    measured = rest.any(axis=3)
+    noise = OVERLAP * median(np.where(measured, np.mean(rest**2, axis=3), np.nan), 2)[..., None]
+    error = np.nan_to_num(noise) * doubt[:, :, None] + 1e-12  # the variance in each column
+    weight = (
+        (1 - np.eye(rest.shape[2]))
+        * (measured[..., None] & measured[:, :, None])
+        / (error + error.mT)
+    )
+
+    def mean(values: Floats) -> Floats:
+        return np.sum(weight * values, axis=2, keepdims=True) / (
+            weight.sum(axis=2, keepdims=True) + 1e-12
+        )
+
+    level = response - mean(response - response.mT)  # each column has lost a mean of its own
+    pulls, pulled = level - mean(level), level.mT - mean(level.mT)
+    # The noise in `pulled` would make every home seem to pull less.
+    size = np.sum(weight * (pulled**2 - error.mT), axis=2)
+    short = size - np.sum(weight * pulled * pulls, axis=2)
+    return short / np.sqrt(np.sum(weight * pulled**2, axis=2) + (_LOPSIDED * size) ** 2 + 1e-12)
 
 
 def _of(values: Floats, homes: Ints) -> Floats:
@@ -74,32 +113,50 @@ def _of(values: Floats, homes: Ints) -> Floats:
 
 def voltage_clues(days: Arrays, learned: Arrays) -> dict[str, Clue]:
     """Along the cables, a sag peaks only where its load is. An honest home lies between others."""
-    theirs = _of(days["local"][..., 0], learned["near"])
-    own = days["local"][:, :, :, None, :, 0]
+    sums, near = days["local"], learned["near"]
+    own, theirs = sums[..., 0], _of(sums[..., 0], near)
+    against = sums[:, :, :, None].repeat(near.shape[3], axis=3)
+    against[..., 0] = (own[:, :, :, None] - theirs) * (against[..., 2] > 0)
+    odds, since = both_ways(against, _PEAK)[0]
+    sagging = Clue(
+        odds.min(axis=3), np.take_along_axis(since, odds.argmin(3)[..., None], 3)[..., 0]
+    )
 
-    def against_all(totals: Floats) -> Clue:
-        sums = days["local"][:, :, :, None].repeat(totals.shape[3], axis=3)
-        sums[..., 0] = totals * (sums[..., 2] > 0)
-        odds, since = both_ways(sums, _PEAK)[0]
-        return Clue(
-            odds.min(axis=3), np.take_along_axis(since, odds.argmin(3)[..., None], 3)[..., 0]
+    def totals(since: Ints) -> tuple[Floats, Floats, Floats, Floats]:
+        """From that day on: a home's sag, its neighbours', the feeder's highest, and their error."""
+        during = (np.arange(own.shape[3]) >= since[..., None]).astype(np.float32)
+        every = during @ own.mT
+        error = np.sqrt(OVERLAP * np.vecdot(sums[..., 1], during)) + 1e-9
+        return (
+            np.vecdot(own, during),
+            np.take_along_axis(every, near, 3),
+            every.max(axis=3) + 1e-9,
+            error,
         )
 
     # Once it is sure that a load nearby goes unreported, far less evidence says whose it is.
-    nearby = against_all(own)
-    during = np.arange(own.shape[4]) >= nearby.since[..., None]
-    error = np.sqrt(1.4 * np.vecdot(days["local"][..., 1], during)) + 1e-9
-    ahead = np.vecdot(own - theirs, during[:, :, :, None]).min(axis=3) / error
-    highest = (during.astype(np.float32) @ own[:, :, :, 0].mT).max(axis=3) + 1e-9
-    lower = 1 - np.vecdot(own[:, :, :, 0], during) / highest
-    likeliest = np.minimum(nearby.odds, 1.8 * ahead - 1.5 - 4 * lower)
-    half = theirs[:, :, :, :3] / 2 * learned["follows"][..., None, None]
+    here = both_ways(sums, _PEAK)[0]
+    sag, others, highest, error = totals(here.since)
+    nearest = 1.8 * (sag - others.max(axis=3)) / error - 1.5 - 4 * (1 - sag / highest)
+    # A forged voltage shows none of the sag that lies all around it.
+    there = Clue(*(_of(part, near[..., 0]) for part in here))
+    sag, others, highest, error = totals(there.since)
+    around = others[..., :3].mean(axis=3).clip(min=0) * learned["follows"]
+    forged = (
+        around * (around / 2 - sag) / (error**2 + (0.15 * around) ** 2)
+        - 2.5
+        - 4 * (1 - around / highest)
+    )
+
     heavier, lighter = both_ways(days["answer"], _ANSWER)
+    always = log_odds(learned["lopsided"].clip(min=0)) + 2  # it has only one start day
     return {
-        "sagging": against_all(own - theirs),
-        "nearest": nearby._replace(odds=np.minimum(likeliest, 4)),
-        "forged": against_all(np.concatenate([half - own, half[:, :, :, :1]], axis=3)),
+        "sagging": sagging,
+        "nearest": here._replace(odds=np.minimum(here.odds, nearest.clip(max=4))),
+        "forged": there._replace(odds=np.minimum(there.odds, forged.clip(max=4))),
         "heavier": heavier,
         # This may be a thief's neighbour, so every surer clue goes first.
-        "lighter": lighter._replace(odds=np.minimum(lighter.odds, 3)),
+        "lighter": Clue(
+            np.maximum(lighter.odds, always).clip(max=0.5), lighter.since * (lighter.odds > always)
+        ),
     }

@@ -1,4 +1,4 @@
-"""Ranking a user's meters."""
+"""Ranking a user's meters with the detector of a saved run."""
 
 import json
 import re
@@ -60,7 +60,6 @@ def test_the_command_ranks_the_thief_first_and_excuses_the_dead_meter(
     table = pd.read_csv(tmp_path / "ranking.csv").set_index("meter")
     assert table.index[0] == THIEF and table["score"].dropna().is_monotonic_decreasing
     assert table.loc[THIEF, "flagged_days"] >= 3
-    assert 0.3 * export[1] < table.loc[THIEF, "missing_kwh"] < 1.5 * export[1]
     assert table.loc[DEAD, "status"] == "dead" and np.isnan(table.loc[DEAD, "score"])
     assert table.loc[f"'{NEW}", "status"] == "unscored"
     assert not table["trained_on"].any()
@@ -89,6 +88,8 @@ def test_feeder_readings_bring_the_balance_in(run, export):
     assert "Losses: 6." in " ".join(found.notes)
     alone = marl_grid.detect(run, folder / "export.csv").table
     assert found.table["meter"][0] == THIEF and found.table["score"][0] > alone["score"][0]
+    assert found.table["meter"][found.table["inspect"]].tolist() == [THIEF]
+    assert found.table["missing_kwh"][0] == pytest.approx(export[1], rel=0.2)
     assert found.table.set_index("meter").loc[DEAD, "status"] == "dead"
     with pytest.raises(InputError, match="both"):
         marl_grid.detect(run, folder / "export.csv", feeders=folder / "map.csv")
