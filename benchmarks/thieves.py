@@ -1,6 +1,6 @@
 """`detect` on real homes with injected theft and honest changes, behind simulated feeders.
 
-    python benchmarks/thieves.py quality LONDON_CSV FEEDER_JSON [--homes tuning] [--days N] [--noise 3]
+    python benchmarks/thieves.py quality LONDON_CSV FEEDER_JSON [--days N] [--noise 3]
     python benchmarks/thieves.py speed LONDON_CSV FEEDER_JSON HOMES
 
 Ids split the homes: 110 for tuning the clues, and 150 others that the figures are taken on.

@@ -180,7 +180,8 @@ def _check(exports: Exports, supply: Readings) -> None:
     for flag, part in (("--feeder-readings", supply), ("--voltages", exports.volts)):
         if part and not np.isin(part.day, exports.days).any():
             raise InputError(
-                f"{flag}: covers {part.day.min()} to {part.day.max()}, when the meters have no readings"
+                f"{flag}: covers {part.day.min()} to {part.day.max()}, when the meters have "
+                "no readings"
             )
     meters = np.flatnonzero(np.isin(feeder, np.unique(feeder[mapped])[: max(1, 250 // largest)]))
     seen = {name: part[0] for name, part in exports.observations(meters, feeder[meters]).items()}
@@ -203,7 +204,8 @@ def _check(exports: Exports, supply: Readings) -> None:
         f", and {(_places(exports.volts, ids) >= 0).sum():,} have voltages" if exports.volts else ""
     )
     exports.notes.append(
-        f"{mapped.sum():,} of {many(len(ids), 'meter')} are on {many(len(np.unique(feeder[mapped])), 'metered feeder')}{voltages}."
+        f"{mapped.sum():,} of {many(len(ids), 'meter')} are on "
+        f"{many(len(np.unique(feeder[mapped])), 'metered feeder')}{voltages}."
     )
 
 
@@ -212,10 +214,11 @@ def _check_clock(flag: str, kind: str, load: Floats, answer: Floats) -> None:
     reach = min(lead.shape[-1] // 2, 24)
     lags = np.arange(-reach, reach + 1)
     alike = np.array([np.vdot(np.roll(lead, lag, axis=-1), follower) for lag in lags])
-    if (lag := lags[alike.argmax()]) and alike.max() > 8 * np.median(np.abs(alike)) * 1.5:
+    if (lag := lags[alike.argmax()]) and alike.max() > 12 * np.median(np.abs(alike)):
         minutes = abs(lag) * 1440 // load.shape[-1]
         raise InputError(
             f"{flag}: its values come {minutes} minutes {'after' if lag > 0 else 'before'} the "
             f"meters' loads. If its stamps mark the other end of the interval, set {kind}.stamps="
-            f"{'end' if lag > 0 else 'start'} or stamps={'start' if lag > 0 else 'end'}. If they are in another zone, set timezone= and {kind}.file_timezone=."
+            f"{'end' if lag > 0 else 'start'} or stamps={'start' if lag > 0 else 'end'}. If they "
+            f"are in another zone, set timezone= and {kind}.file_timezone=."
         )

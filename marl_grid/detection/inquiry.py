@@ -80,7 +80,7 @@ def _estimate(table: pd.DataFrame, seen: Arrays, place: int, use: Floats, usual:
     ]
     supplied = seen["record.supplied"][0, place] if place >= 0 else None
     complete = place >= 0 and not seen["feeder.incomplete"][0, place]
-    typical = np.nanmean(use) if np.isfinite(use).any() else 0.0
+    typical = float(np.nanmean(use)) if np.isfinite(use).any() else 0.0
     found = missing_energy(suspects, seen["record.kwh"][0, own], supplied, complete, typical)
     table.loc[table.index[own[rows.index]], ["kwh", "error"]] = np.c_[found.kwh, found.error]
     table.loc[table.index[own], "by_feeder"] = np.isfinite(found.gap[0]).sum() >= 3

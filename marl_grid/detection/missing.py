@@ -76,10 +76,13 @@ def missing_energy(
         return Missing(np.zeros(0), np.zeros(0), daily)
     guesses = [_guess(suspect, kwh, rest, typical) for suspect in suspects]
     series, doubt = np.array([g[0] for g in guesses]), np.array([g[1] for g in guesses])
-    factor, variance = np.ones(len(suspects)), doubt**2
+    factor: Floats = np.ones(len(suspects))
+    variance = doubt**2
     if (days := np.isfinite(daily[0])).sum() >= 3:
         shown = series * np.array([[one.clue not in _GAPLESS] for one in suspects])
-        factor, variance = _corrected(shown[:, days].T, *daily[:, days], doubt, typical)
+        factor, variance = _corrected(
+            shown[:, days].T, daily[0, days], daily[1, days], doubt, typical
+        )
     total = series.sum(axis=1)
     return Missing(factor * total, total * np.sqrt(variance + (_LEAST_ERROR * factor) ** 2), daily)
 
@@ -93,8 +96,9 @@ def _guess(
     season = np.where(np.isfinite(season), season, np.nanmean(season)) / np.nanmean(season)
     reported = use[known & during].sum() / max(season[known & during].sum(), 1e-9)
     use, own = np.where(known, use, reported * season), kwh[seat, since:]
-    found, unrelated = [], clue in _UNRELATED or reported < 0.05 * typical  # kWh a day, and errors
-    shape = season if unrelated or clue == "invented" else use
+    found: list[tuple[float, float]] = []  # kWh a day, and their error
+    unrelated = clue in _UNRELATED or reported < 0.05 * typical
+    shape: Floats = season if unrelated or clue == "invented" else use
     if (before := known & ~during).sum() >= LEAST_DAYS and clue not in _UNRELATED:
         true = use[before].sum() / season[before].sum()
         found.append((max(true - reported, 0.1 * true), 0.25 * true))
@@ -156,7 +160,10 @@ def _corrected(
     # Use drifts for weeks, so of each day's gap only what the day before doesn't foretell is news.
     carry = np.clip(rest[1:] @ rest[:-1] / (rest @ rest + 1e-12) + 0.2, 0, 0.95)
     causes, gap, rest = (part[1:] - carry * part[:-1] for part in (causes, gap, rest))
-    noise, other = 2 * np.mean(rest**2) + (1e-3 * typical) ** 2, typical / max(load.mean(), 1e-9)
+    noise, other = (
+        2 * np.mean(rest**2) + (1e-3 * typical) ** 2,
+        typical / max(float(load.mean()), 1e-9),
+    )
     for chance, share in ((1 - _UNFOUND, 0), (_UNFOUND, other)):
         prior, spread = (
             np.append(np.ones(len(doubt)), share),

@@ -24,7 +24,7 @@ _CLUES = {
     "clipped": "its feeder misses energy whenever it reads zero or sits at one top value",
     "shifted": "another meter on its feeder repeats its every rise and fall, as if billed for it",
     "sagging": "its voltage sags more than its neighbours' whenever its feeder misses energy",
-    "forged": "its neighbours' voltages sag whenever its feeder misses energy, but its own doesn't",
+    "forged": "its neighbours' voltages sag when its feeder misses energy, but its own doesn't",
     "heavier": "its neighbours' voltages show more load than it reports",
     "lighter": "it reports load that the voltages don't show, so a neighbour may be using its meter",
     "matched": "its use fell{fall}, and its feeder began to miss as much",
@@ -80,7 +80,8 @@ def visits(inquiry: Inquiry, price: float, visit_cost: float) -> pd.DataFrame:
         elif status[n] == "unscored":
             text = f"too little data: {many(usable[n], 'usable day')}, and it needs {needed[n]}"
         elif dead[n]:
-            text = f"reads zero or one constant value on {inquiry.dead[n].sum()} of {usable[n]} days: a dead meter or an empty home"
+            text = f"reads zero or one constant value on {inquiry.dead[n].sum()} of {usable[n]} "
+            text += "days: a dead meter or an empty home"
         elif balanced[n]:
             text += ", but the feeder misses no energy for it. Check which feeder it is on"
         elif row.odds > 0:
@@ -150,8 +151,8 @@ def summary(table: pd.DataFrame, inquiry: Inquiry, price: float) -> list[str]:
     lines = [f"{len(chosen):,} of {many(len(table), 'meter')} are worth a visit."]
     if len(chosen):
         lines[0] += (
-            f" About {kwh:,.0f} kWh are missing there, worth {kwh * price:,.0f} at {price:g} a kWh. "
-            "That is a reason to inspect, not proof."
+            f" About {kwh:,.0f} kWh are missing there, worth {kwh * price:,.0f} at {price:g} a "
+            "kWh. That is a reason to inspect, not proof."
         )
     lines += [
         f"Meters that {text}: {status[name]:,}." for name, text in others.items() if name in status
@@ -170,9 +171,9 @@ def limits(inquiry: Inquiry) -> list[str]:
     )
     if alone:
         found.append(
-            f"For {many(alone, 'meter')} without feeder readings, theft shows only as a change or an "
-            "odd shape. A home that has stolen since its first reading usually passes, and the "
-            "missing energy is a guess from the home's past."
+            f"For {many(int(alone), 'meter')} without feeder readings, theft shows only as a "
+            "change or an odd shape. A home that has stolen since its first reading usually "
+            "passes, and the missing energy is a guess from the home's past."
         )
     if partial:
         found.append(
@@ -195,6 +196,7 @@ def limits(inquiry: Inquiry) -> list[str]:
         )
     if not inquiry.has_peers:
         found.append(
-            f"With fewer than {LEAST_PEERS} meters there are no peers, so the season may look like a change."
+            f"With fewer than {LEAST_PEERS} meters there are no peers, so the season may look "
+            "like a change."
         )
     return found

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marl_grid.core.arrays import Arrays, Bools, Floats
+from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
 from marl_grid.envs.meters.evidence.clues import Clue, Doubt, both_ways, median, products
 from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, night, steps, surprises
 
@@ -23,7 +23,7 @@ class Gap(NamedTuple):
     moves: Floats  # of the gap, the reports' sum and that sum's square, along a new last axis
 
     @classmethod
-    def of(cls, kwh: Floats, moves: Floats, homes: Floats, supplied: Floats) -> Gap:
+    def of(cls, kwh: Floats, moves: Floats, homes: Ints, supplied: Floats) -> Gap:
         """`homes` is how many each feeder has, since the others' places are empty."""
         if supplied.shape[-1] != kwh.shape[-1]:
             kwh = kwh.sum(axis=-1, keepdims=True)

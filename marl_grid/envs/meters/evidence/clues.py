@@ -1,11 +1,11 @@
-"""A clue is one way in which theft shows. Each is weighed for every day that theft may have begun."""
+"""A clue is one way in which theft shows. It is weighed for each day that theft may have begun."""
 
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from marl_grid.core.arrays import Floats, Ints
+from marl_grid.core.arrays import Array, Floats, Ints
 from marl_grid.core.jit import compiled
 
 NONE = -30.0  # the log odds where a clue has nothing to go on
@@ -49,6 +49,11 @@ def both_ways(sums: Floats, doubt: Doubt) -> tuple[Clue, Clue]:
 def log_odds(errors: Floats) -> Floats:
     normal = np.minimum(errors, _SURE)
     return _PRIOR + normal * (errors - normal / 2)
+
+
+def of_homes(values: Array, homes: Ints) -> Array:
+    """The values of these homes of each feeder. Both begin with (episodes, feeders, homes)."""
+    return values[(*np.indices(homes.shape, sparse=True)[:2], homes)]
 
 
 def median(values: Floats, axis: int) -> Floats:

@@ -74,7 +74,7 @@ class Combined(Filter):
             name: np.concatenate([days[name], part], axis=-2) if days else part
             for name, part in new.items()
         }
-        clues = {}
+        clues: dict[str, Clue] = {}
         if "reports" in days:
             clues |= balance.balance_clues(days) | pairs.pair_clues(days)
         if "local" in days:
@@ -114,7 +114,7 @@ class Combined(Filter):
         rest, weight = balance.unexplained(gap, learned)
         if "balance" in self.sources:
             found |= balance.daily_sums(kwh, moves, news, rest, weight, learned)
-            found |= pairs.daily_sums(moves, news, learned)
+            found |= pairs.daily_sums(kwh, moves, news, learned)
         if "voltage" in self.sources and "record.volts" in observations:
             volts = _seated(observations["record.volts"], seats)
             found |= voltage.daily_sums(volts, moves, news, rest, weight, learned)

@@ -14,6 +14,7 @@ from marl_grid.envs.meters.evidence.clues import (
     both_ways,
     log_odds,
     median,
+    of_homes,
     products,
 )
 
@@ -42,7 +43,7 @@ def daily_sums(
     drawn = (learned["template"] @ rest).reshape(moves.shape)
     rest, known, lead = rest.reshape(moves.shape), known.reshape(moves.shape), gap * weight
     local = products(
-        lead[:, :, None] * known, rest - _of(rest, learned["near"][..., 0]), gap[:, :, None]
+        lead[:, :, None] * known, rest - of_homes(rest, learned["near"][..., 0]), gap[:, :, None]
     )
     local[..., 0] = np.vecdot(lead[:, :, None], rest)
     return {"local": local, "answer": products(news * known, drawn, moves)}
@@ -105,16 +106,10 @@ def _lopsided(response: Floats, doubt: Floats, rest: Floats) -> Floats:
     return short / np.sqrt(np.sum(weight * pulled**2, axis=2) + (_LOPSIDED * size) ** 2 + 1e-12)
 
 
-def _of(values: Floats, homes: Ints) -> Floats:
-    """The values of these homes of each feeder."""
-    episode, feeder, *_ = np.indices(homes.shape, sparse=True)
-    return values[episode, feeder, homes]
-
-
 def voltage_clues(days: Arrays, learned: Arrays) -> dict[str, Clue]:
     """Along the cables, a sag peaks only where its load is. An honest home lies between others."""
     sums, near = days["local"], learned["near"]
-    own, theirs = sums[..., 0], _of(sums[..., 0], near)
+    own, theirs = sums[..., 0], of_homes(sums[..., 0], near)
     against = sums[:, :, :, None].repeat(near.shape[3], axis=3)
     against[..., 0] = (own[:, :, :, None] - theirs) * (against[..., 2] > 0)
     odds, since = both_ways(against, _PEAK)[0]
@@ -123,7 +118,7 @@ def voltage_clues(days: Arrays, learned: Arrays) -> dict[str, Clue]:
     )
 
     def totals(since: Ints) -> tuple[Floats, Floats, Floats, Floats]:
-        """From that day on: a home's sag, its neighbours', the feeder's highest, and their error."""
+        """From that day on: a home's sag, its neighbours', the highest of all, and their error."""
         during = (np.arange(own.shape[3]) >= since[..., None]).astype(np.float32)
         every = during @ own.mT
         error = np.sqrt(OVERLAP * np.vecdot(sums[..., 1], during)) + 1e-9
@@ -139,7 +134,7 @@ def voltage_clues(days: Arrays, learned: Arrays) -> dict[str, Clue]:
     sag, others, highest, error = totals(here.since)
     nearest = 1.8 * (sag - others.max(axis=3)) / error - 1.5 - 4 * (1 - sag / highest)
     # A forged voltage shows none of the sag that lies all around it.
-    there = Clue(*(_of(part, near[..., 0]) for part in here))
+    there = Clue(of_homes(here.odds, near[..., 0]), of_homes(here.since, near[..., 0]))
     sag, others, highest, error = totals(there.since)
     around = others[..., :3].mean(axis=3).clip(min=0) * learned["follows"]
     forged = (
