@@ -26,7 +26,7 @@ _CLUES = {
     "sagging": "its voltage sags more than its neighbours' whenever its feeder misses energy",
     "forged": "its neighbours' voltages sag when its feeder misses energy, but its own doesn't",
     "heavier": "its neighbours' voltages show more load than it reports",
-    "lighter": "it reports load that the voltages don't show, so a neighbour may be using its meter",
+    "lighter": "it reports load that the voltages don't show, so a neighbour may be billing it",
     "matched": "its use fell{fall}, and its feeder began to miss as much",
     "passed": "its use fell{fall} on the day that a neighbour's rose by as much",
     "fell": "its base load and its peaks both fell{fall}, unlike its peers'",

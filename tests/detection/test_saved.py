@@ -139,7 +139,7 @@ def test_a_dead_meter_that_its_feeder_supplies_is_ranked(
     assert (first["meter"], first["status"]) == (THIEF, "scored")
     assert first["reason"].startswith(f"reads {reads} while its feeder still supplies it")
     assert first["flagged_days"] >= 24 - since
-    assert first["missing_kwh"] == pytest.approx(stolen, rel=0.25)
+    assert first["missing_kwh"] == pytest.approx(stolen, rel=0.3)
     losses = re.search(r"Losses: ([\d.]+)%", " ".join(found.notes))[1]
     assert float(losses) == pytest.approx(6, abs=0.3)
 

@@ -35,7 +35,7 @@ def played(screen, theft, episodes=4, **more):
     [
         (PeerChange, {"hide": 0.8}),
         (IntervalBalance, {"hide": 0.3}),
-        (IntervalBalance, {"hide": 0.5, "cover": "neighbour"}),
+        (IntervalBalance, {"hide": 0.7, "cover": "neighbour"}),
         (Voltage, {"hide": 0.5, "cover": "voltage"}),
         (Combined, {"shape": "bypass", "hide": 0.8, "cover": "voltage"}),
     ],
