@@ -26,6 +26,7 @@ from marl_grid.envs.meters.changes import CHANGES
 
 FEEDER_SIZE, TUNING = 50, 110
 CHANGED, WRONG_FEEDER, THIEVES = 0.05, 0.02, 0.05  # shares of homes; the first for each change
+FORGERS = 1 / 3  # of thieves, who also forge their voltage
 KINDS = "scale", "offset", "cap", "window", "jitter", "replay", "zero", "bypass", "neighbour"
 
 
@@ -83,15 +84,20 @@ def world(homes, days, feeder, rng, thieves, noise=1):
         if kind == "neighbour":
             told[rng.choice(np.setdiff1d(np.flatnonzero(on == on[home]), chosen))] += hidden
     supplied, volts = [], []
-    for street in np.split(true, count // FEEDER_SIZE):
+    forges = np.isin(np.arange(count), chosen) & (rng.random(count) < FORGERS)
+    for own in np.split(np.arange(count), count // FEEDER_SIZE):
+        street = true[own]
         kw = np.zeros((street[0].size, feeder.homes))
         places = rng.permutation(feeder.homes)[:FEEDER_SIZE]
         kw[:, places] = 2 * street.reshape(FEEDER_SIZE, -1).T
-        kvar = kw * (rng.uniform(0.1, 0.45, feeder.homes) + rng.normal(0, 0.1, kw.shape))
-        level, source = feeder.voltages(kw, kvar), feeder.voltages(0 * kw[0])
+        reactive = rng.uniform(0.1, 0.45, feeder.homes) + rng.normal(0, 0.1, kw.shape)
+        level, source = feeder.voltages(kw, kw * reactive), feeder.voltages(0 * kw[0])
         # Losses in the cables, and 3% more in the meters and the transformer.
         supply = (kw * source / level).sum(axis=1) / 2 * 1.03
         supplied.append(supply * rng.normal(1, 0.01 * noise, supply.shape))
+        if len(liars := places[forges[own]]):  # they show what they would see if reports were true
+            kw[:, places] = 2 * told[own].reshape(FEEDER_SIZE, -1).T
+            level[:, liars] = feeder.voltages(kw, kw * reactive)[:, liars]
         level = 230 * level[:, places] * rng.normal(1, 0.005, (len(kw), 1))
         level *= rng.normal(1, 0.002, FEEDER_SIZE)
         volts.append((level + rng.normal(0, 0.1 * noise, level.shape)).T.astype(np.float32))
@@ -126,10 +132,10 @@ def write(folder, days, told, supplied, volts, listed, first=0):
 
 def fall_against_peers(told):
     """The control: each home's largest lasting fall, as a share of the median home's use."""
-    daily = np.nansum(told, axis=2)
-    share = daily / np.median(daily, axis=0)
-    splits = range(7, share.shape[1] - 6)
-    return np.max([1 - share[:, s:].mean(1) / (share[:, :s].mean(1) + 1e-9) for s in splits], 0)
+    daily = pd.DataFrame(told.mean(axis=2).T)
+    share = daily.div(daily.median(axis=1), axis=0)
+    before, after = share.expanding(7).mean().shift(), share[::-1].expanding(7).mean()[::-1]
+    return (1 - after / (before + 1e-9)).max().fillna(0).to_numpy()
 
 
 def quality(homes, days, feeder, options):

@@ -13,10 +13,12 @@ from marl_grid.core.errors import InputError
 from marl_grid.core.files import write_whole
 from marl_grid.core.imports import trusting
 from marl_grid.core.settings import user_path
-from marl_grid.detection.exports import Location, read_exports
+from marl_grid.data.meters import read_meters
 from marl_grid.detection.inquiry import inquire
+from marl_grid.detection.notes import limits, summary
 from marl_grid.detection.page import write_visits_page
-from marl_grid.detection.visits import limits, summary, visits
+from marl_grid.detection.reading import Location, read_exports
+from marl_grid.detection.visits import visits
 from marl_grid.envs.meters.households import known_labels
 from marl_grid.envs.meters.metrics import ranking
 
@@ -70,20 +72,18 @@ def detect(
     exports = read_exports(files, options, *further)
     known = known_labels(exports.readings, user_path(labels) if labels else None)
     with trusting(trust):
-        opinion, said = detector.judge(exports) if detector else (pd.DataFrame(), [])
+        # It learned on consumption, with no export taken off.
+        opinion, said = (
+            detector.judge(read_meters(files, **options), exports) if detector else (None, [])
+        )
 
     inquiry = inquire(exports)
     table = visits(inquiry, price, visit_cost)
-    if "reason" in opinion:
-        opinion["reason"] = opinion["reason"].mask(
-            table["inspect"].reindex(opinion.index), table["reason"]
-        )
-    for name, column in opinion.items():
-        rest = table.get(name, pd.Series(False, table.index)).drop(column.index)
-        table[name] = pd.concat([column, rest])
+    if opinion is not None:
+        table = _with_opinion(table, opinion)
     if (known >= 0).any():
         table["label"] = pd.Series(known, exports.readings.ids, "Int8").mask(known < 0)
-    table = table.sort_values("score", ascending=False, kind="stable").reset_index()
+    table = table.sort_values(["inspect", "score"], ascending=False, kind="stable").reset_index()
     notes = [
         *exports.notes,
         *summary(table, inquiry, price),
@@ -95,6 +95,18 @@ def detect(
         _write(table, target)
         write_visits_page(page, table, inquiry, price, [*exports.notes, *said, *_scored(table)])
     return Detection(table, notes, page)
+
+
+def _with_opinion(table: pd.DataFrame, opinion: pd.DataFrame) -> pd.DataFrame:
+    """A saved detector's columns, but our own reason for a visit or a meter's silence."""
+    theirs = table.index.isin(opinion.index)
+    ours = {"status": table["status"] == "silent"}
+    ours["reason"] = ours["status"] | table["inspect"]
+    table = table.assign(trained_on=False)
+    for name, column in opinion.items():
+        rows = table.index[theirs & ~np.asarray(ours.get(name, False))]
+        table.loc[rows, name] = column[rows]
+    return table
 
 
 def _scored(table: pd.DataFrame) -> list[str]:

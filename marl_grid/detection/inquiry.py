@@ -1,16 +1,17 @@
 """The meter environment's own filter, run on an export as on one long first day."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from marl_grid.core.arrays import Arrays, Floats, Ints
+from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
 from marl_grid.detection.exports import Exports
 from marl_grid.detection.mapping import true_feeders
 from marl_grid.detection.missing import Suspect, missing_energy
+from marl_grid.envs.meters.days import dead_days
 from marl_grid.envs.meters.evidence.change import LEAST_PEERS
-from marl_grid.envs.meters.evidence.clues import NONE
 from marl_grid.envs.meters.evidence.filters import Combined, total_odds
 
 
@@ -21,8 +22,14 @@ class Inquiry:
     meters: pd.DataFrame  # in the readings' order
     use: Floats  # kWh, (meters, days)
     usual: Floats  # the median of its peers
-    dead: np.ndarray  # whether a day reads zero, or one value
+    dead: Bools  # whether a day reads zero, or one value
     gaps: dict[int, Floats]  # each feeder's kWh a day beyond losses, and those reported
+
+    @cached_property
+    def balanced(self) -> Bools:
+        """Whether each meter-day has a gap of its feeder's to be held against."""
+        unknown = np.full((2, self.use.shape[1]), np.nan)
+        return np.isfinite([self.gaps.get(place, unknown)[0] for place in self.feeder])
 
     @property
     def has_peers(self) -> bool:
@@ -46,22 +53,17 @@ def inquire(exports: Exports) -> Inquiry:
             seen["feeder.incomplete"] = np.isin(exports.supply.ids[places], [*incomplete])[None]
         clues, state = Combined(name="combined").weigh(seen, {})
         use[meters], usual[meters] = np.moveaxis(state["days/use"][0], -1, 0)
-        kwh = seen["record.kwh"][0]
-        dead[meters] = use[meters] == 0
-        if kwh.shape[2] >= 24:
-            dead[meters] |= (kwh == kwh[..., :1]).all(axis=2)
-        odds = pd.DataFrame({name: clue.odds[0] for name, clue in clues.items()}, meters).fillna(
-            NONE
+        dead[meters] = dead_days(seen["record.kwh"][0], use[meters])
+        strongest = np.argmax([clue.odds[0] for clue in clues.values()], axis=0)
+        since = np.choose(strongest, [clue.since[0] for clue in clues.values()])
+        table = pd.DataFrame({"odds": total_odds(clues)[0], "since": since}, meters)
+        table = table.assign(
+            clue=np.array(list(clues))[strongest], kwh=0.0, error=0.0, voltage=False
         )
-        strongest = odds.to_numpy().argmax(axis=1)
-        table = pd.DataFrame(
-            {"odds": total_odds(clues)[0], "clue": odds.columns[strongest]}, meters
-        )
-        table["since"] = np.array([clue.since[0] for clue in clues.values()])[
-            strongest, range(len(meters))
-        ]
-        table[["kwh", "error"]] = 0.0
-        table["by_feeder"] = False
+        if "days/local" in state:
+            own = seen["detector.feeder"][0]
+            measured = np.isfinite(seen["record.volts"][0]).any(axis=(1, 2)) & (own >= 0)
+            table["voltage"] = measured & state["learned/enough"][0, own, 0, 0]
         for place in np.unique(seen["detector.feeder"]):
             gap = _estimate(table, seen, place, use[meters], usual[meters])
             if place >= 0:
@@ -83,5 +85,4 @@ def _estimate(table: pd.DataFrame, seen: Arrays, place: int, use: Floats, usual:
     typical = float(np.nanmean(use)) if np.isfinite(use).any() else 0.0
     found = missing_energy(suspects, seen["record.kwh"][0, own], supplied, complete, typical)
     table.loc[table.index[own[rows.index]], ["kwh", "error"]] = np.c_[found.kwh, found.error]
-    table.loc[table.index[own], "by_feeder"] = np.isfinite(found.gap[0]).sum() >= 3
     return found.gap

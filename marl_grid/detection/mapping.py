@@ -5,6 +5,7 @@ import numpy as np
 
 from marl_grid.core.arrays import Ints
 from marl_grid.detection.exports import Exports
+from marl_grid.envs.meters.evidence.balance import LOSSES
 from marl_grid.envs.meters.evidence.steps import steps, surprises
 
 
@@ -19,15 +20,23 @@ def true_feeders(exports: Exports) -> Ints:
         gap = np.diff(exports.supplied(feeder[None])[0]) - reported
         gap = np.nan_to_num(gap) * (reported != 0)
         losses = np.vdot(gap, reported) / (np.vdot(reported * (gap != 0), reported) + 1e-9)
-        gaps.append((gap - losses * reported * (gap != 0)).ravel())
-    gap, found = np.array(gaps).T, listed.copy()
+        gaps.append((gap - max(losses, LOSSES[0]) * reported * (gap != 0)).ravel())
+    gap, found = np.array(gaps, np.float32), listed.copy()
+    squares, known = gap**2, (gap != 0).astype(np.float32)
     for meters in exports.blocks(listed):
         moves = steps(exports.kwh(meters))
         news = surprises(moves, None)[0].reshape(len(meters), -1)
-        unit = (news * moves.reshape(news.shape)) @ (gap != 0).astype(np.float32) + 1e-9
-        slope, error = news @ gap / unit, np.sqrt(news**2 @ gap**2) / np.abs(unit)
-        own = slope[np.arange(len(meters)), np.searchsorted(feeders, listed[meters])]
+        units, own = (
+            news * moves.reshape(news.shape),
+            np.searchsorted(feeders, listed[meters]).clip(max=len(gap) - 1),
+        )
+        # Only a meter whose own feeder lacks its steps may be on another.
+        astray = (listed[meters] < 0) | (
+            np.vecdot(news, gap[own]) < -0.5 * np.vecdot(units, known[own])
+        )
+        news, unit = news[astray], units[astray] @ known.T + 1e-9
+        slope, error = news @ gap.T / unit, np.sqrt(news**2 @ squares.T) / np.abs(unit)
         fits = (np.abs(slope - 1) < 0.4) & (slope > 8 * error)
-        moved = ((listed[meters] < 0) | (own < -0.5)) & (fits.sum(axis=1) == 1)
-        found[meters[moved]] = feeders[fits[moved].argmax(axis=1)]
+        moved = fits.sum(axis=1) == 1
+        found[meters[astray][moved]] = feeders[fits[moved].argmax(axis=1)]
     return found

@@ -15,6 +15,7 @@ from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, steps, surpris
 _LOSSES = 0.005  # the error of the fitted losses, as a share of the feeder's energy
 _LEAST_ERROR = 0.12  # share of an estimate
 _UNFOUND = 0.2  # the chance that a feeder also has a thief who wasn't found
+_EXPORT = 0.05  # and that solar export which no meter counts makes its gap too small
 _SCALED = "scaled", "peaks", "heavier"
 _UNRELATED = "sagging", "nearest", "forged"  # clues of a load that the reports say nothing about
 _GAPLESS = "shifted", "lighter", "passed"
@@ -61,7 +62,7 @@ def missing_energy(
         if by_interval := supplied.shape[-1] >= LEAST_INTERVALS:
             for n, suspect in enumerate(suspects):
                 causes[0, 0, suspect.since :, :, n] = moves[suspect.seat, suspect.since :]
-        losses = balance.fit_losses(gap, causes * known)[..., :2]
+        losses = balance.fit_losses(gap, causes * known)
         if by_interval:
             parts = (
                 gap.excess(losses),
@@ -93,7 +94,12 @@ def _guess(
     """The kWh hidden on each day, and the relative error of their sum."""
     seat, clue, since, use, season = suspect
     known, during = np.isfinite(use), np.arange(len(use)) >= since
-    season = np.where(np.isfinite(season), season, np.nanmean(season)) / np.nanmean(season)
+    during &= known[::-1].cumsum()[::-1] > 0  # after its last reading it may be gone
+    season = (
+        np.nan_to_num(season / np.nanmean(season), nan=1)
+        if np.isfinite(season).any()
+        else np.ones(len(use))
+    )
     reported = use[known & during].sum() / max(season[known & during].sum(), 1e-9)
     use, own = np.where(known, use, reported * season), kwh[seat, since:]
     found: list[tuple[float, float]] = []  # kWh a day, and their error
@@ -107,7 +113,7 @@ def _guess(
         if clue != "offset" and 0.1 < stuck.mean() < 0.9 and clue != "shifted":
             each, error = _while_stuck(stuck, rest.excess[since:], rest.load[since:])
             if each > 0:
-                count = stuck.sum() / season[during].sum()
+                count = stuck.sum() / max(season[during].sum(), 1e-9)
                 found.append((each * count, error * count))
                 shape = np.append(np.zeros(since), stuck.sum(axis=1)) if own[stuck].any() else shape
         elif clue in (*_SCALED, "shifted"):
@@ -117,7 +123,9 @@ def _guess(
             moves = steps(own) * (follower != 0)
             news = surprises(moves, None)[0]
             leads = news * np.abs(moves), np.sign(news)
-            large, small = (np.vdot(lead, follower) / np.vdot(lead, moves) for lead in leads)
+            large, small = (
+                np.vdot(lead, follower) / (np.vdot(lead, moves) + 1e-12) for lead in leads
+            )
             if min(large, small) > 0:  # where they disagree, the share that is hidden isn't fixed
                 found.append(
                     (large * reported, large * reported * (0.05 + abs(np.log(large / small))))
@@ -128,7 +136,9 @@ def _guess(
     weights = np.maximum(errors, 1e-6) ** -2
     hidden = max(kwhs @ weights / weights.sum(), 1e-3)
     shape = (shape + 1e-9) * during
-    return shape * hidden * season[during].sum() / shape.sum(), weights.sum() ** -0.5 / hidden
+    return shape * hidden * season[during].sum() / max(
+        shape.sum(), 1e-12
+    ), weights.sum() ** -0.5 / hidden
 
 
 def _while_stuck(stuck: Bools, excess: Floats, load: Floats) -> tuple[float, float]:
@@ -154,7 +164,7 @@ def _corrected(
     series: Floats, gap: Floats, load: Floats, doubt: Floats, typical: float
 ) -> tuple[Floats, Floats]:
     """Bayesian least squares for each guess's factor, and its variance. Two further causes follow
-    the feeder's load: an error in its losses, and perhaps a thief who wasn't found."""
+    the feeder's load: an error in its losses, and perhaps energy that nobody reports."""
     causes, answers = np.c_[series, load], []
     rest = gap - causes @ np.linalg.lstsq(causes, gap)[0]
     # Use drifts for weeks, so of each day's gap only what the day before doesn't foretell is news.
@@ -164,7 +174,7 @@ def _corrected(
         2 * np.mean(rest**2) + (1e-3 * typical) ** 2,
         typical / max(float(load.mean()), 1e-9),
     )
-    for chance, share in ((1 - _UNFOUND, 0), (_UNFOUND, other)):
+    for chance, share in ((1 - _UNFOUND - _EXPORT, 0), (_UNFOUND, other), (_EXPORT, -other)):
         prior, spread = (
             np.append(np.ones(len(doubt)), share),
             np.append(doubt, np.hypot(_LOSSES, share)),

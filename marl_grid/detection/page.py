@@ -9,7 +9,7 @@ import pandas as pd
 
 from marl_grid.core.arrays import Floats
 from marl_grid.detection.inquiry import Inquiry
-from marl_grid.detection.visits import limits, summary
+from marl_grid.detection.notes import limits, summary
 from marl_grid.envs.meters.evidence.change import LEAST_DAYS
 from marl_grid.report.pages import write_page
 
@@ -32,7 +32,7 @@ def write_visits_page(
         n = places[row.meter]
         use, usual, since = inquiry.use[n], inquiry.usual[n], inquiry.meters["since"][n]
         lines = {"peers": usual} if inquiry.has_peers else {}
-        if (before := np.isfinite(use[:since])).sum() >= LEAST_DAYS:
+        if (before := np.isfinite(use + usual)[:since]).sum() >= LEAST_DAYS:
             lines["past"] = usual * use[:since][before].sum() / usual[:since][before].sum()
         suspects.append((row, _chart(exports.days, lines | {"own": use}, since)))
     feeders = []

@@ -1,6 +1,5 @@
 """A second opinion: what the detector of a saved run makes of each day of an export."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from marl_grid.core.errors import InputError
+from marl_grid.data.readings import Readings
 from marl_grid.detection.exports import Exports
 from marl_grid.envs.meters.audit import LEAST_FEEDER_DAYS, Audit, Feeders
 from marl_grid.envs.meters.balances import FeederBalance, usual_losses
@@ -28,16 +28,14 @@ class SavedDetector:
         self.stage, self.lineup = _detector(self.run, stage, trial)
         player = self.lineup.players["detector"]
         self.network = player if isinstance(player, NetworkPlayer) else None
-        # Those that weigh all days together run in any case.
-        self.filters: list[Any] = [f for f in self.lineup.filters if not isinstance(f, Combined)]
+        self.filters: list[Any] = self.lineup.filters
 
-    def judge(self, exports: Exports) -> tuple[pd.DataFrame, list[str]]:
+    def judge(self, readings: Readings, exports: Exports) -> tuple[pd.DataFrame, list[str]]:
         """A row for each meter, by its id, and notes on what ran."""
         stage, lineup, filters, notes = self.stage, self.lineup, self.filters, []
-        if not (filters or self.network):
-            note = f"Stage '{stage}' has only the filters that run in any case."
-            return pd.DataFrame({"trained_on": False}, exports.readings.ids), [note]
-        readings = replace(exports.readings, kwh=exports.readings.kwh.clip(min=0))
+        if any(isinstance(screen, Combined) for screen in filters):
+            note = f"Stage '{stage}' weighs all days together, as detect does without a run."
+            return pd.DataFrame(), [note]
         minutes = 24 * 60 // int(lineup.record["intervals"])
         if readings.interval_minutes != minutes:
             if minutes % readings.interval_minutes:

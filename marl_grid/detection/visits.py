@@ -7,11 +7,12 @@ from scipy.special import expit
 from marl_grid.core.player import confidence
 from marl_grid.data.readings import many
 from marl_grid.detection.inquiry import Inquiry
-from marl_grid.envs.meters.evidence.change import LEAST_DAYS, LEAST_PEERS
+from marl_grid.envs.meters.evidence.change import LEAST_DAYS
 from marl_grid.envs.meters.evidence.filters import ODDS_SCALE
+from marl_grid.envs.meters.suspects import BYPASSED
 
 _RANGE = 1.645  # standard deviations on each side, for 9 cases in 10
-_LEAST_DAYS = {False: 2 * LEAST_DAYS, True: 5}  # to score a meter, without and with its feeder
+_LEAST_WITH_FEEDER = 5  # days, to score a meter
 _HINT = -5.5  # log odds above which a clue is worth a mention
 _CLUES = {
     "scaled": "the energy that its feeder misses rises and falls with its readings",
@@ -42,28 +43,25 @@ def visits(inquiry: Inquiry, price: float, visit_cost: float) -> pd.DataFrame:
     """A row for each meter, by its id."""
     exports, found = inquiry.exports, inquiry.meters
     known, days = np.isfinite(inquiry.use), exports.days
-    during = np.arange(len(days)) >= found["since"].to_numpy()[:, None]
-    # Where the feeder has no energy to spare, the readings are odd for another reason.
-    balanced = (found["odds"] > 0) & (
-        found["kwh"] + found["error"] * (found["clue"] != "invented") <= 0
-    )
-    odds, kwh = found["odds"].mask(balanced, -1.0), found["kwh"].clip(lower=found["error"] / 2)
+    usable, last = known.sum(axis=1), len(days) - 1 - known[:, ::-1].argmax(axis=1)
+    during = known & (np.arange(len(days)) >= found["since"].to_numpy()[:, None])
+    by_feeder = 2 * (during & inquiry.balanced).sum(axis=1) > during.sum(axis=1)
+    needed = np.where(by_feeder & exports.by_interval, _LEAST_WITH_FEEDER, 2 * LEAST_DAYS)
+    # Where its feeder has no energy to spare, a meter that it doesn't seem to supply is elsewhere.
+    astray = (found["odds"] > 0) & found["clue"].isin(["invented", "noisy"]) & (found["kwh"] <= 0)
+    odds = found["odds"].mask(astray | ((usable < needed) & (found["odds"] > 0)), -1.0)
+    kwh = found["kwh"].clip(lower=found["error"] / 2)
     # A visit can bill what is missing, and stops a further year of it.
-    worth = expit(odds) * price * kwh * (1 + 365 / during.sum(axis=1))
+    worth = expit(odds) * price * kwh * (1 + 365 / during.sum(axis=1).clip(min=1))
     inspect = (odds > 0) & (worth >= visit_cost)
 
-    usable = known.sum(axis=1)
-    last = len(days) - 1 - known[:, ::-1].argmax(axis=1)
     recent = known & (known[:, ::-1].cumsum(axis=1)[:, ::-1] <= LEAST_DAYS)
-    dead = ((inquiry.dead | ~recent).all(axis=1) | (2 * inquiry.dead.sum(axis=1) >= usable)) & (
-        usable > 0
-    )
-    needed = (found["by_feeder"] & exports.by_interval).map(_LEAST_DAYS)
-    supplied = inspect & found["by_feeder"]
+    dead = (inquiry.dead | ~recent).all(axis=1) | (2 * inquiry.dead.sum(axis=1) >= usable)
+    dead, supplied = dead & (usable > 0), inspect & by_feeder
     status = np.select(
         [
             dead & ~supplied,
-            (usable < needed) & (odds <= 0),
+            usable < needed,
             days[-1] - days[last] >= np.timedelta64(2 * LEAST_DAYS, "D"),
         ],
         ["dead", "unscored", "silent"],
@@ -73,8 +71,7 @@ def visits(inquiry: Inquiry, price: float, visit_cost: float) -> pd.DataFrame:
     for n, row in enumerate(found.itertuples()):
         text = _clue(inquiry, n, row.clue, row.since)
         if dead[n] and supplied[n]:
-            reads = "one constant value" if inquiry.use[n, last[n]] else "zero"
-            text = f"reads {reads} while its feeder still supplies it: a bypassed or failed meter"
+            text = BYPASSED.format("one constant value" if inquiry.use[n, last[n]] else "zero")
         elif inspect[n]:
             pass
         elif status[n] == "unscored":
@@ -82,7 +79,7 @@ def visits(inquiry: Inquiry, price: float, visit_cost: float) -> pd.DataFrame:
         elif dead[n]:
             text = f"reads zero or one constant value on {inquiry.dead[n].sum()} of {usable[n]} "
             text += "days: a dead meter or an empty home"
-        elif balanced[n]:
+        elif astray[n]:
             text += ", but the feeder misses no energy for it. Check which feeder it is on"
         elif row.odds > 0:
             text += ", but too little is missing to pay for a visit"
@@ -111,7 +108,7 @@ def visits(inquiry: Inquiry, price: float, visit_cost: float) -> pd.DataFrame:
             table[f"missing_{unit}{end}"] = amount.round(2 if unit == "money" else 1)
     table = table.assign(reason=reasons, status=status)
     table["flagged_days"], table["scored_days"] = (
-        (known & during).sum(axis=1) * suspect,
+        during.sum(axis=1) * suspect,
         usable * scored,
     )
     if exports.supply:
@@ -133,70 +130,10 @@ def visits(inquiry: Inquiry, price: float, visit_cost: float) -> pd.DataFrame:
 
 def _clue(inquiry: Inquiry, meter: int, clue: str, since: int) -> str:
     fall, share = "", inquiry.use[meter] / inquiry.usual[meter]
-    if "{fall}" in _CLUES[clue] and np.nansum(share[:since]) > 0:
+    if (
+        "{fall}" in _CLUES[clue]
+        and np.nansum(share[:since]) > 0
+        and np.isfinite(share[since:]).any()
+    ):
         fall = f" by {max(1 - np.nanmean(share[since:]) / np.nanmean(share[:since]), 0):.0%}"
     return _CLUES[clue].format(fall=fall)
-
-
-def summary(table: pd.DataFrame, inquiry: Inquiry, price: float) -> list[str]:
-    chosen, status = table[table["inspect"]], table["status"].value_counts()
-    kwh, others = (
-        chosen["missing_kwh"].sum(),
-        {
-            "dead": "read zero or one constant value",
-            "silent": "have stopped reporting",
-            "unscored": "have too little data to be scored",
-        },
-    )
-    lines = [f"{len(chosen):,} of {many(len(table), 'meter')} are worth a visit."]
-    if len(chosen):
-        lines[0] += (
-            f" About {kwh:,.0f} kWh are missing there, worth {kwh * price:,.0f} at {price:g} a "
-            "kWh. That is a reason to inspect, not proof."
-        )
-    lines += [
-        f"Meters that {text}: {status[name]:,}." for name, text in others.items() if name in status
-    ]
-    if moved := (inquiry.feeder != inquiry.exports.feeder).sum():
-        lines.append(f"Meters that are supplied by another feeder than the map says: {moved:,}.")
-    return lines
-
-
-def limits(inquiry: Inquiry) -> list[str]:
-    """What the given evidence can't show."""
-    exports, found = inquiry.exports, []
-    alone, partial = (
-        (inquiry.feeder < 0).sum(),
-        ((inquiry.feeder >= 0) & ~inquiry.meters["by_feeder"]).sum(),
-    )
-    if alone:
-        found.append(
-            f"For {many(int(alone), 'meter')} without feeder readings, theft shows only as a "
-            "change or an odd shape. A home that has stolen since its first reading usually "
-            "passes, and the missing energy is a guess from the home's past."
-        )
-    if partial:
-        found.append(
-            f"The feeders of {many(partial, 'meter')} never have readings of all their homes, so "
-            "they can clear no home, and their missing energy is less certain."
-        )
-    if exports.supply and not exports.by_interval:
-        found.append(
-            "These readings are too coarse to balance within a day, which takes one every 2 hours. "
-            "Only theft that began within this period can be matched to a feeder's gap."
-        )
-    if exports.supply and not exports.has_volts:
-        found.append(
-            "Without voltages every 2 hours or finer, a load that is wired round a meter shows in "
-            "its feeder's gap, but can't be tied to a home."
-        )
-    if exports.has_volts:
-        found.append(
-            "A small steady load that was wired round a meter before this period looks like losses."
-        )
-    if not inquiry.has_peers:
-        found.append(
-            f"With fewer than {LEAST_PEERS} meters there are no peers, so the season may look "
-            "like a change."
-        )
-    return found

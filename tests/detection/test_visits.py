@@ -185,7 +185,7 @@ def test_the_command_writes_a_list_and_a_page_and_overwrites_neither(tmp_path, c
     ids[THIEF] = "=<b>x</b>"
     table_of(stolen(FORGERIES["zero"]), ids).to_csv(tmp_path / "in.csv", index=False)
     result = command("detect", "in.csv", "--out", "visits.csv")
-    assert "1 of 40 meters" in result.stdout and "<b>" not in result.stdout, result.stderr
+    assert "visit: 1 of 40 meters" in result.stdout and "<b>" not in result.stdout, result.stderr
     assert pd.read_csv(tmp_path / "visits.csv")["meter"][0] == "'=<b>x</b>"
     page = (tmp_path / "visits.html").read_text()
     assert "=&lt;b&gt;x" in page and "<svg" in page and "since its first reading" in page
@@ -194,3 +194,54 @@ def test_the_command_writes_a_list_and_a_page_and_overwrites_neither(tmp_path, c
     assert again.returncode == 2 and "visits.html: exists already" in again.stderr
     code = "import sys, marl_grid; marl_grid.detect('in.csv'); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("days", [1, 2, 6, 30])
+def test_a_short_export_invents_no_thief_and_a_month_is_scored_whole(tmp_path, days):
+    files = export(tmp_path, honest(), honest(), voltages=True)
+    pd.read_csv(files["files"]).query(f"date < '{DATES[days]}'").to_csv(files["files"], index=False)
+    found = marl_grid.detect(**files, out=tmp_path / "out.csv")
+    assert not marked(found) and set(found.table["scored_days"]) == {days * (days >= 5)}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("homes", [1, 3])
+def test_a_thief_among_few_homes_is_not_taken_for_losses(tmp_path, homes):
+    true = honest()[:homes]
+    told = true * np.array([0.5, 1, 1])[:homes, None, None]
+    table_of(told).to_csv(tmp_path / "meters.csv", index=False)
+    supplied = true.sum(axis=0) * np.random.default_rng(0).normal(1.03, 0.01, true.shape[1:])
+    table_of(supplied[None], ["A"]).to_csv(tmp_path / "supply.csv", index=False)
+    (tmp_path / "map.csv").write_text(
+        "meter,feeder\n" + "".join(f"m0{n},A\n" for n in range(homes))
+    )
+    files = {"feeders": tmp_path / "map.csv", "feeder_readings": tmp_path / "supply.csv"}
+    assert marked(marl_grid.detect(tmp_path / "meters.csv", **files)) == ["m00"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_home_is_not_its_own_peer_and_daily_readings_will_do(tmp_path):
+    kwh = stolen(lambda kwh: kwh / 8).sum(axis=2)
+    small = kwh.mean(axis=1).argmin()
+    kwh[np.arange(HOMES) != small, :25] = np.nan
+    table = pd.DataFrame(kwh, [f"m{n:02}" for n in range(HOMES)], DATES).rename_axis("meter")
+    table.to_csv(tmp_path / "daily.csv")
+    found = marl_grid.detect(tmp_path / "daily.csv", out=tmp_path / "out.csv")
+    assert found.table["meter"][0] == "m07" and f"m{small:02}" not in marked(found)
+
+
+def test_a_feeder_says_nothing_of_days_that_it_does_not_cover(tmp_path):
+    told = stolen(FORGERIES["zero"])
+    files = export(tmp_path, told, told)
+    supply = pd.read_csv(files["feeder_readings"])
+    supply.query("date < '2024-02-01'").to_csv(files["feeder_readings"], index=False)
+    found = marl_grid.detect(**files)
+    assert found.table["status"][0] == "dead" and "On 69% of" in " ".join(found.notes)
+
+
+def test_blocks_of_meters_give_the_same_visits(tmp_path, monkeypatch):
+    files = export(tmp_path, honest(), stolen(FORGERIES["scale"]), voltages=True)
+    monkeypatch.setattr("marl_grid.detection.exports._BLOCK", 1)
+    monkeypatch.setattr("marl_grid.detection.exports._PEERS", 15)
+    assert marked(marl_grid.detect(**files)) == ["m07"]

@@ -25,6 +25,7 @@ from marl_grid.data.table.columns import Block, Table
 MAX_ID_LENGTH = 200
 _SUM = "(?i)^(grand )?(totals?|sum)$"
 _ROLES = ("meter", "stamp", "clock", "label")
+LONE_METER = "meter"  # the id in files that have none
 
 
 class DataSet:
@@ -197,4 +198,4 @@ class MeterFile:
 
 
 def _only_id(path: Path, options: ReadOptions) -> str:
-    return Path(path.name.removesuffix(".gz")).stem if options.meter_per_file else "meter"
+    return Path(path.name.removesuffix(".gz")).stem if options.meter_per_file else LONE_METER

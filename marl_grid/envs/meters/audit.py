@@ -14,7 +14,7 @@ from marl_grid.core.knowledge import Knowledge
 from marl_grid.core.player import Player, confidence
 from marl_grid.data.readings import Readings
 from marl_grid.envs.meters.balances import usual_losses
-from marl_grid.envs.meters.days import statistics, usable_days
+from marl_grid.envs.meters.days import dead_days, statistics, usable_days
 from marl_grid.envs.meters.observations import KNOWN_BY
 from marl_grid.envs.meters.screen import Screen
 
@@ -57,10 +57,7 @@ class Audit:
         rows, self.kwh, self.missing = usable_days(readings)
         self.meter, self.date = readings.meter[rows], readings.day[rows].astype(np.int64)
         self.statistics, self.total = statistics(self.kwh), self.kwh.sum(axis=1, dtype=float)
-        # One value all day may be a fault or an empty home. Only its feeder can tell.
-        self.dead: Bools = self.total == 0
-        if self.kwh.shape[1] >= 24:
-            self.dead |= (self.kwh == self.kwh[:, :1]).all(axis=1)
+        self.dead = dead_days(self.kwh, self.total)
         earlier = np.arange(len(rows)) - np.searchsorted(self.meter, self.meter)
         self.scored = (earlier >= history) & ~self.dead
         self.suspicion = np.full(len(rows), np.nan)

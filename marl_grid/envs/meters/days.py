@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marl_grid.core.arrays import Floats, Ints
+from marl_grid.core.arrays import Bools, Floats, Ints
 from marl_grid.data.readings import Readings
 
 MOST_MISSING = 0.25  # share of a day's readings
@@ -29,6 +29,11 @@ def usable_days(readings: Readings) -> Days:
         known = ~np.isnan(kwh[row])
         kwh[row] = np.interp(places, places[known], kwh[row, known])
     return Days(rows, kwh, missing[rows])
+
+
+def dead_days(kwh: Floats, total: Floats) -> Bools:
+    """One value all day may be a fault or an empty home. Only its feeder can tell."""
+    return (total == 0) | ((kwh.shape[-1] >= 24) & (kwh == kwh[..., :1]).all(axis=-1))
 
 
 def quantile_ranks(intervals: int) -> list[int]:

@@ -12,30 +12,43 @@ from marl_grid.envs.meters.evidence.clues import Clue, Doubt, both_ways, median,
 from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, night, steps, surprises
 
 _REPORTS, _STUCK = Doubt(0.01, 0.02), Doubt(0.02)
+LOSSES, _USUAL_LOSSES = (-0.03, 0.12), 0.03  # shares of a feeder's energy; meters err too
+_FEW = 12  # homes
 _MOST_ABSENT = 0.2  # share of a feeder's homes, beyond which an interval says too little
 
 
 class Gap(NamedTuple):
     """What a feeder's meter shows beyond its homes' reports."""
 
-    kwh: Floats  # NaN unless all of them reported
+    homes: Ints
+    kwh: Floats  # NaN unless all of them reported most of the day
     reported: Floats
     moves: Floats  # of the gap, the reports' sum and that sum's square, along a new last axis
 
     @classmethod
     def of(cls, kwh: Floats, moves: Floats, homes: Ints, supplied: Floats) -> Gap:
         """`homes` is how many each feeder has, since the others' places are empty."""
-        if supplied.shape[-1] != kwh.shape[-1]:
-            kwh = kwh.sum(axis=-1, keepdims=True)
-            moves = steps(kwh)
         present = np.isfinite(kwh)
-        share = present.sum(axis=2) / np.maximum(homes, 1)[..., None, None]
-        reported = kwh.sum(axis=2, where=present)
-        usable = np.where(share >= 1 - _MOST_ABSENT, supplied, np.nan)
+        count = present.sum(axis=-1, keepdims=True, dtype=np.float32)
+        given = np.where(present, kwh, 0)
+        # With many homes, some reading is missing in most intervals. The day's mean stands in.
+        filled = np.where(present, kwh, given.sum(axis=-1, keepdims=True) / count.clip(min=1))
+        whole = (count >= 0.75 * kwh.shape[-1]).sum(axis=2) == homes[..., None, None]
+        reported = filled.sum(axis=2)
+        if supplied.shape[-1] != kwh.shape[-1]:
+            reported = reported.sum(axis=-1, keepdims=True)
+            return cls(
+                homes,
+                np.where(whole, supplied - reported, np.nan),
+                reported,
+                np.zeros((*reported.shape[:3], 0, 3)),
+            )
+        enough = present.sum(axis=2) >= (1 - _MOST_ABSENT) * homes[..., None, None]
+        usable = np.where(enough, supplied, np.nan)
         total, known = moves.sum(axis=2), np.isfinite(np.diff(usable))
         parts = steps(usable) - total, total, total * (reported[..., 1:] + reported[..., :-1])
-        gap = np.where(share == 1, supplied - reported, np.nan)
-        return cls(gap, reported, np.stack(parts, axis=-1) * known[..., None])
+        gap = np.where(whole, supplied - reported, np.nan)
+        return cls(homes, gap, reported, np.stack(parts, axis=-1) * known[..., None])
 
     def excess(self, losses: Floats) -> Floats:
         """The gap beyond technical losses, in each interval."""
@@ -44,13 +57,13 @@ class Gap(NamedTuple):
 
 
 def fit_losses(gap: Gap, suspects: Floats | None = None) -> Floats:
-    """A feeder's losses for each kWh and for its square, and then a slope for each of `suspects`,
-    which holds further steps along its last axis. A thief's steps count as outliers."""
+    """A feeder's losses for each kWh and for its square. Thieves' steps count as outliers, unless
+    they are among `suspects`, which holds further steps along its last axis."""
     lead = gap.kwh.shape[:2]
     if gap.kwh.shape[-1] < LEAST_INTERVALS:
         shares = gap.kwh / np.where(gap.reported > 0, gap.reported, np.nan)
         usual = np.nan_to_num(median(shares.reshape(*lead, -1), -1))
-        return np.concatenate([usual, np.zeros_like(usual)], axis=-1)
+        return np.concatenate([usual.clip(*LOSSES), np.zeros_like(usual)], axis=-1)
     moves = gap.moves if suspects is None else np.concatenate([gap.moves, suspects], axis=-1)
     known = gap.moves.any(axis=-1, keepdims=True)
     # Stolen use keeps the same hours as all other use, and would pass for losses.
@@ -64,7 +77,11 @@ def fit_losses(gap: Gap, suspects: Floats | None = None) -> Floats:
         )
         size = np.abs(target - causes @ slopes)
         weighted = causes / (size + size.mean(axis=2, keepdims=True) + 1e-9)
-    return slopes[..., 0]
+    losses = slopes[..., :2, 0]
+    share = losses[..., 0] + losses[..., 1] * gap.reported.mean(axis=(2, 3))
+    # Among few homes, one thief's share of the gap would pass for losses.
+    absurd = (share < LOSSES[0]) | ((share > LOSSES[1]) & (gap.homes <= _FEW))
+    return np.where(absurd[..., None], [_USUAL_LOSSES, 0], losses)
 
 
 def unexplained(gap: Gap, learned: Arrays) -> tuple[Floats, Floats]:

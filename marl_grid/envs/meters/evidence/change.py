@@ -17,6 +17,7 @@ LEAST_DAYS = 7  # before a change, to measure it against
 _WINDOW = 21  # days on each side of a change. Further off, the season has moved on
 _DRIFT = 0.12  # by which an honest home's level moves between two windows, as a share
 _PASSED = -2.0  # the most log odds for a fall and a neighbour's rise, which may be chance
+_BASE = 2.0  # kWh a day of base load, where there are no peers to tell
 _FLOOR = 0.2  # kWh a day, added before taking logarithms
 # Odd days, and the highest log odds that a spell of them gives: if it's new, and if it never
 # was otherwise. Empty homes have some such days too.
@@ -42,7 +43,10 @@ def daily_levels(kwh: Floats) -> Arrays:
         ranks = (np.isfinite(dark).sum(axis=-1, keepdims=True) * [0.2, 0.9]).astype(int)
         picked = np.take_along_axis(dark, ranks, axis=-1).clip(min=0) * intervals
         base, peak = np.moveaxis(picked + 0 * use[..., None], -1, 0)
-        top, usual = np.fmax.reduce(kwh, axis=-1), _peers(base, 2.0) / intervals
+        top, usual = (
+            np.fmax.reduce(kwh, axis=-1),
+            np.nan_to_num(_peers(base, _BASE), nan=_BASE) / intervals,
+        )
         level = (top > 0) & ((kwh == top[..., None]).sum(axis=-1) >= intervals / 3)
         lively, zeros = top > 2 * usual, (kwh == 0).sum(axis=-1) >= intervals / 12
         # A tiny load and solar panels fade to zero. A meter that is switched off jumps there.
@@ -64,7 +68,8 @@ def daily_levels(kwh: Floats) -> Arrays:
 def _peers(values: Floats, otherwise: float) -> Floats:
     if values.shape[1] < LEAST_PEERS:
         return np.full_like(values[:, :1], otherwise)
-    return median(values, 1)
+    enough = np.isfinite(values).sum(axis=1, keepdims=True) >= LEAST_PEERS
+    return np.where(enough, median(values, 1), np.nan)
 
 
 class Around:
@@ -94,6 +99,12 @@ class Around:
         return total / np.maximum(count, 1), count
 
 
+class Streets(NamedTuple):
+    feeder: Ints  # of each meter, or -1
+    seats: Ints  # each feeder's meters, filled up with -1
+    solved: Bools | bool  # whether another clue has found a thief on it
+
+
 class Balance(NamedTuple):
     """What a feeder's daily gap says of each meter and start day, as log odds."""
 
@@ -103,9 +114,7 @@ class Balance(NamedTuple):
     loaded: Floats  # that the feeder carries a load which nobody reports, or 0 if unknown
 
 
-def change_clues(days: Arrays, feeder: Ints, solved: Bools | bool) -> dict[str, Clue]:
-    """`feeder` is each meter's place in `days["gap"]`, if there is one, or -1. A feeder is `solved`
-    if another clue has found a thief on it."""
+def change_clues(days: Arrays, streets: Streets | None) -> dict[str, Clue]:
     levels, whole = Around(days["levels"]), days["levels"].shape[2]
     (before, count), (after, later) = levels.within(-_WINDOW), levels.within(_WINDOW)
     (earlier, _), (since, length) = levels.within(-whole), levels.within(whole)
@@ -121,8 +130,8 @@ def change_clues(days: Arrays, feeder: Ints, solved: Bools | bool) -> dict[str, 
     odds = {"fell": throughout - emptied - brief, "lower": -3 - 16 / (2 + errors[0].clip(min=0))}
     measurable = (count[0] >= LEAST_DAYS) & levels.known[0]
     support = np.zeros(spread.shape, np.float32)
-    if "gap" in days:
-        balance = _against_gap(days, feeder, solved, errors[0], spread)
+    if streets:
+        balance = _against_gap(days, streets, errors[0], spread)
         # Where intervals are balanced, a fall that hid energy would show there.
         odds = {
             name: own - balance.cleared - 5 * (balance.loaded != 0) for name, own in odds.items()
@@ -149,16 +158,16 @@ def _spells(flags: Floats, support: Floats) -> dict[str, Clue]:
     return clues
 
 
-def _against_gap(
-    days: Arrays, feeder: Ints, solved: Bools | bool, errors: Floats, spread: Floats
-) -> Balance:
+def _against_gap(days: Arrays, streets: Streets, errors: Floats, spread: Floats) -> Balance:
+    feeder, seats, solved = streets
     use, gaps = Around(days["use"]), Around(days["gap"])
     (before, count), (after, later) = gaps.within(-_WINDOW), gaps.within(_WINDOW)
     noise = gaps.variance[0] * (1 / count[0].clip(min=1) + 1 / later[0].clip(min=1))
     noise += (0.001 * before[1]) ** 2 + 1e-6
     (_, _, lasting, usual), length = gaps.within(days["gap"].shape[2])
     loaded = 2 * np.log(np.maximum(lasting / usual.clip(min=1e-9), 0.002) / 0.06)
-    loaded = np.minimum(loaded, 2.5 - 2 * solved) * (length[2] >= 3)
+    known = length[2] >= np.maximum(3, np.arange(len(loaded), 0, -1) / 2)[:, None, None]
+    loaded = np.minimum(loaded, 2.5 - 2 * solved) * known
     parts = after[0] - before[0], noise, (count[0] >= 3) & (later[0] > 0), loaded
     risen, noise, known, loaded = (_by_meter(part, feeder) for part in parts)
 
@@ -172,11 +181,10 @@ def _against_gap(
     cleared = np.minimum(np.maximum(lost / 2 - risen, 0) ** 2 / noise / 2, 12)
 
     # The home on each feeder whose use rose most clearly on that day.
-    member, gained = (
-        feeder[:, None] == np.arange(days["gap"].shape[1])[:, None],
-        -lost / np.sqrt(doubt),
-    )
-    riser = _by_meter(np.where(member, gained[:, :, None], -np.inf).argmax(axis=3), feeder)
+    gained = -lost / np.sqrt(doubt)
+    seated = np.where(seats >= 0, gained[:, np.arange(len(seats))[:, None, None], seats], -np.inf)
+    riser = np.take_along_axis(seats[None], seated.argmax(axis=3, keepdims=True), 3)[..., 0]
+    riser = _by_meter(riser, feeder)
     gained, theirs, unsure = (
         np.take_along_axis(part, riser, axis=2) for part in (gained, -lost, doubt)
     )

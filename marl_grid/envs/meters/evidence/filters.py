@@ -87,7 +87,9 @@ class Combined(Filter):
         )
         clues = {name: _by_meter(clue, seats, feeder.shape[1]) for name, clue in clues.items()}
         if "levels" in days:
-            clues |= change.change_clues(days, feeder, solved)
+            clues |= change.change_clues(
+                days, change.Streets(feeder, seats, solved) if "gap" in days else None
+            )
         if "nearest" in clues:  # where the load is, and how it is hidden, are separate evidence
             support = np.clip(clues["nearest"].odds + 5, 0, 4)
             clues |= {

@@ -20,6 +20,7 @@ from marl_grid.envs.meters.evidence.clues import (
 
 _PEAK, _ANSWER = Doubt(0.0, 0.003), Doubt(0.02, 0.08)  # the first's slope is in volts a kWh
 _NEIGHBOURS = 4
+LEAST_STEPS = 6  # for each home
 _LOPSIDED = 0.12  # share by which power factors and phases make an honest home pull less
 CLUES = "sagging", "nearest", "forged", "heavier", "lighter"
 
@@ -33,6 +34,10 @@ def daily_sums(
     covered = known.any(axis=2, keepdims=True)
     # A voltage with many gaps would seem to answer the loads only weakly.
     known &= known.sum(axis=3, keepdims=True) >= 0.8 * covered.sum(axis=3, keepdims=True)
+    if "response" not in learned:  # too few steps would fit anything
+        homes = known.any(axis=3, keepdims=True).sum(axis=2, keepdims=True)
+        learned["enough"] = covered.sum(axis=3, keepdims=True) >= LEAST_STEPS * homes
+    known &= learned["enough"]
     sags[~known] = 0
     # What all of a feeder's homes share comes from upstream.
     sags -= sags.sum(axis=2, keepdims=True) / known.sum(2, np.float32, keepdims=True).clip(min=1)
@@ -85,7 +90,9 @@ def _lopsided(response: Floats, doubt: Floats, rest: Floats) -> Floats:
     """A load pulls on others' voltages as theirs pull on its own. This is by how many standard
     errors a home's report pulls less, as it does if it has long held load that isn't there."""
     measured = rest.any(axis=3)
-    noise = OVERLAP * median(np.where(measured, np.mean(rest**2, axis=3), np.nan), 2)[..., None]
+    free = np.count_nonzero(rest, axis=3) - measured.sum(axis=2, keepdims=True)
+    noise = np.where(measured, np.vecdot(rest, rest) / free.clip(min=1), np.nan)
+    noise = OVERLAP * median(noise, 2)[..., None]
     error = np.nan_to_num(noise) * doubt[:, :, None] + 1e-12  # the variance in each column
     weight = (
         (1 - np.eye(rest.shape[2]))
