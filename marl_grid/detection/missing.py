@@ -136,8 +136,8 @@ def _guess(
     weights = np.maximum(errors, 1e-6) ** -2
     hidden = max(kwhs @ weights / weights.sum(), 1e-3)
     shape = (shape + 1e-9) * during
-    return shape * hidden * season[during].sum() / max(
-        shape.sum(), 1e-12
+    return shape * hidden * season[during].sum() / (
+        shape.sum() + 1e-12
     ), weights.sum() ** -0.5 / hidden
 
 

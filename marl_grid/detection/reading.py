@@ -119,7 +119,8 @@ def _check(exports: Exports, supply: Readings) -> None:
         volts = seen["record.volts"]
         _check_clock("--voltages", "voltage", kwh, median(volts, 0) - volts)
     exports.notes.append(
-        f"{mapped.sum():,} of {many(len(ids), 'meter')} are on {many(len(metered), 'metered feeder')}."
+        f"{mapped.sum():,} of {many(len(ids), 'meter')} are on "
+        f"{many(len(metered), 'metered feeder')}."
     )
 
 

@@ -78,7 +78,7 @@ class Combined(Filter):
         if "reports" in days:
             clues |= balance.balance_clues(days) | pairs.pair_clues(days)
         if "local" in days:
-            clues |= voltage.voltage_clues(days, learned)
+            clues |= voltage.voltage_clues(days, learned, total_odds(clues) if clues else NONE)
         # Whether a feeder's gap has a culprit already.
         solved = (
             np.any([c.odds > 3 for name, c in clues.items() if name != "shifted"], axis=(0, 3))

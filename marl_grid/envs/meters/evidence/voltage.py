@@ -113,8 +113,11 @@ def _lopsided(response: Floats, doubt: Floats, rest: Floats) -> Floats:
     return short / np.sqrt(np.sum(weight * pulled**2, axis=2) + (_LOPSIDED * size) ** 2 + 1e-12)
 
 
-def voltage_clues(days: Arrays, learned: Arrays) -> dict[str, Clue]:
-    """Along the cables, a sag peaks only where its load is. An honest home lies between others."""
+def voltage_clues(days: Arrays, learned: Arrays, otherwise: Floats | float) -> dict[str, Clue]:
+    """Along the cables, a sag peaks only where its load is. An honest home lies between others.
+
+    `otherwise` is each home's log odds by the clues that need no voltages.
+    """
     sums, near = days["local"], learned["near"]
     own, theirs = sums[..., 0], of_homes(sums[..., 0], near)
     against = sums[:, :, :, None].repeat(near.shape[3], axis=3)
@@ -150,12 +153,18 @@ def voltage_clues(days: Arrays, learned: Arrays) -> dict[str, Clue]:
         - 4 * (1 - around / highest)
     )
 
+    forged = np.minimum(there.odds, forged.clip(max=4))
+    # Beside a forged voltage, or a thief who is known, the highest sag may be an honest home's.
+    accused, homes = (forged > -2) | (otherwise > 0), np.arange(near.shape[2])
+    adjacent = (near[..., None] == homes).any(axis=3)
+    most = np.where(((adjacent | adjacent.mT) & accused[:, :, None]).any(axis=3), -2.5, np.inf)
+
     heavier, lighter = both_ways(days["answer"], _ANSWER)
     always = log_odds(learned["lopsided"].clip(min=0)) + 2  # it has only one start day
     return {
-        "sagging": sagging,
-        "nearest": here._replace(odds=np.minimum(here.odds, nearest.clip(max=4))),
-        "forged": there._replace(odds=np.minimum(there.odds, forged.clip(max=4))),
+        "sagging": sagging._replace(odds=np.minimum(sagging.odds, most)),
+        "nearest": here._replace(odds=np.minimum(here.odds, np.minimum(nearest, most).clip(max=4))),
+        "forged": there._replace(odds=forged),
         "heavier": heavier,
         # This may be a thief's neighbour, so every surer clue goes first.
         "lighter": Clue(
