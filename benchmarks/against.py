@@ -52,8 +52,12 @@ def training(other, repeats):
 
 
 def presets(other, configs):
-    """From the command to the report, one after the other, each with the whole machine."""
+    """From the command to the report, one after the other, each with the whole machine.
+
+    Run each installation once beforehand, so that its loops are compiled.
+    """
     for config in configs:
+        config = Path(config).resolve(strict=True)  # a preset's name may mean other work in each
         (then, _), (now, rows) = run(config, python=other), run(config)
         print(f"{config}: other {then:.1f} s, this {now:.1f} s, {then / now:.2f}×")
         print(f"  {prediction(now, rows)}", flush=True)

@@ -2,7 +2,7 @@
 
     python benchmarks/throughput.py [CONFIG ...]
 
-Each runs on one thread in a process of its own, one after another. Start-up isn't timed.
+Each runs on one core in a process of its own, one after another. Start-up isn't timed.
 """
 
 import argparse
@@ -73,7 +73,6 @@ def bare_loop(config, seconds):
 
 
 def jax_loop(config, seconds):
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # JAX has no setting for its threads
     import jax_loop
 
     plan, setup, episodes, _ = prepare(config)
@@ -123,6 +122,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=15, help="for each baseline")
     parser.add_argument("--repeats", type=int, default=3, help="the median counts")
     options = parser.parse_args()
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     for config in options.configs:
         calls = {"marl-grid train": (ours, config)}
         if load_config(config).env["name"] == "market":

@@ -6,7 +6,7 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.util import resolve_name as absolute_name
@@ -28,9 +28,13 @@ def key_of(*parts: object) -> str:
 
 
 @cache
-def package_digest() -> str:
+def installation_digest() -> str:
+    """This package's source, and the version of every library."""
+    libraries = sorted(
+        {own.name for folder in sys.path for own in Path(folder).glob("*.dist-info")}
+    )
     files = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return key_of([hashlib.sha256(file.read_bytes()).hexdigest() for file in files])
+    return key_of([hashlib.sha256(file.read_bytes()).hexdigest() for file in files], libraries)
 
 
 def leaves(node: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -83,7 +87,10 @@ def code_digest(name: str) -> str | None:
     if module not in sys.modules or is_ours(module):
         return None
     try:
-        return _code_digest(resolve_name(name), module, attribute.partition(".")[0])
+        found = resolve_name(name)
+        return _code_digest(found, module, attribute.partition(".")[0]) or _live_digest(
+            found, module
+        )
     except AttributeError, ValueError:  # it has been removed, so nothing runs it
         return None
 
@@ -115,16 +122,30 @@ def _read_digest(path: Path, *stamps: int) -> str:
 
 
 @cache
-def _code_digest(found: Any, module: str, name: str) -> str:
+def _code_digest(found: Any, module: str, name: str) -> str | None:
     """Cached by the object, so that it stays that of the code that runs until that is reloaded."""
     try:
         file = Path(inspect.getfile(sys.modules[module]))
         return key_of(list(_statements(module, file, {name}, {module})))
     except OSError, TypeError, SyntaxError, ImportError:
-        # A notebook has no file, but it keeps the text of each function.
-        kinds = [k for k in getattr(found, "__mro__", ()) if k.__module__ == module]
-        parts = [found, *(part for kind in kinds for part in vars(kind).values())]
-        return key_of([_function_source(part) for part in parts if inspect.isfunction(part)])
+        return None
+
+
+def _live_digest(found: Any, module: str) -> str:
+    """A notebook has no file, but it keeps the text of each function. A cell may replace a helper
+    or a constant at any time, so this follows the names that they read now."""
+    parts, texts = [found], list[object]()
+    for part in parts:
+        reads: Iterable[Any] = ()
+        if inspect.isclass(part):
+            reads = (v for k in part.__mro__ if k.__module__ == module for v in vars(k).values())
+        elif inspect.isfunction(part):
+            texts.append(_function_source(part))
+            reads = inspect.getclosurevars(part).globals.values()
+            texts += [value for value in reads if isinstance(value, int | float | str | tuple)]
+        own = (v for v in reads if callable(v) and getattr(v, "__module__", None) == module)
+        parts += [value for value in own if not any(value is known for known in parts)]
+    return key_of(texts)
 
 
 def _function_source(function: Any) -> object:

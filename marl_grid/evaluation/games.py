@@ -9,7 +9,7 @@ import numpy as np
 
 from marl_grid.core.arrays import Floats, Key, Metrics, Ratio
 from marl_grid.core.chain import Episodes, play
-from marl_grid.core.keys import code_digests, file_digests, key_of, package_digest
+from marl_grid.core.keys import code_digests, file_digests, installation_digest, key_of
 from marl_grid.core.perturbation import Perturbation
 from marl_grid.evaluation.contest import NONE, Contest, Entrant
 from marl_grid.policies.lineup import Lineup, Seat
@@ -61,7 +61,7 @@ def games_of(contest: Contest, budgets: Sequence[float], test: Episodes) -> Iter
     lineups, environment = contest.defenses | contest.baselines, contest.environment
     defenses = {name: _mark(lineup) for name, lineup in lineups.items()}
     attacks = {name: _entrant_mark(entrant) for name, entrant in contest.attacks.items()}
-    here = key_of(package_digest(), environment.chosen, code_digests(environment.settings))
+    here = key_of(installation_digest(), environment.chosen, code_digests(environment.settings))
 
     def game(attack: str, defense: str, episodes: Episodes) -> Game:
         when = episodes.seed, episodes.split, len(episodes.numbers), episodes.budgets

@@ -130,10 +130,10 @@ class Evaluator:
         played, total = 0, sum(game.size for game in games)
         # By their place, since a worker that is forked has the games already.
         scores = spread(partial(_play, games, self.known), range(len(games))) if games else ()
-        for game, own in zip(games, scores, strict=True):
+        for place, own in scores:
             check_folder()
-            self.scores.write(game.key, own)
-            display.advance("evaluation", played := played + game.size, total)
+            self.scores.write(games[place].key, own)
+            display.advance("evaluation", played := played + games[place].size, total)
             display.overall(played, total)
 
     def _scores(self, game: Game) -> Scores:

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -20,7 +21,7 @@ class Stop:
     """A request to stop. The first signal waits for `unsaved` to empty, and a second doesn't."""
 
     def __init__(self) -> None:
-        self.number, self.unsaved = 0, set[Any]()
+        self.number, self.unsaved, self._first = 0, set[Any](), 0.0
 
     def requested(self) -> bool:
         return bool(self.number)
@@ -40,7 +41,8 @@ class Stop:
                 raise Interrupted(not self.unsaved, advice, self.number or signal.SIGINT) from None
 
     def _handle(self, number: int, _: Any) -> None:
-        again, self.number = self.number, number
-        # A closing terminal sends SIGHUP twice: itself, and through its shell.
-        if (again and signal.Signals(number).name != "SIGHUP") or not self.unsaved:
+        again, self.number, self._first = self.number, number, self._first or time.monotonic()
+        # A closing terminal sends SIGHUP twice, and `timeout` sends SIGTERM to us and our group.
+        echo = number != signal.SIGINT and time.monotonic() < self._first + 1
+        if (again and not echo and signal.Signals(number).name != "SIGHUP") or not self.unsaved:
             raise KeyboardInterrupt

@@ -54,9 +54,14 @@ def check_machine(configs: list[Config], address: str | None) -> None:
             raise InputError(f"threads: {config.threads} is more than the {cpus} CPUs available")
         if address or _has_ray():
             continue
-        if (remote := config.workers + config.learners * config.threads) > cpus:
+        # Among several trials, each stage is a task that takes CPUs of its own.
+        own = needs_of(config).cpus * (len(configs) > 1)
+        if (remote := config.workers + config.learners * config.threads + own) > cpus:
             key = "workers and learners" if config.learners else "workers"
-            raise InputError(f"{key}: {remote} is more than the {cpus} CPUs available")
+            raise InputError(
+                f"{key}: {remote} is more than the {cpus} CPUs available"
+                + ", counting the stage's own" * bool(own)
+            )
         if (gpus := config.gpus * config.learners) and gpus > (here := torch.cuda.device_count()):
             raise InputError(f"gpus: {gpus:g} are needed, and {here} are here")
 

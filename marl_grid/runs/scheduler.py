@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from marl_grid.core.errors import WorkerLost
 from marl_grid.training.pools import Done, Failed, InProcess, Pool, Work
 
-type Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # a `map`
+type Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[tuple[int, Any]]]
 _RETRIES = 3  # of a task whose process is lost
 
 
@@ -66,21 +66,15 @@ def schedule[T](
 
 def spread(
     pool_for: Callable[[Work], Pool], function: Callable[[Any], Any], items: Iterable[Any]
-) -> Iterator[Any]:
-    """`map`, as a graph without edges."""
-    tasks, early, given = list(items), {}, 0
-    graph = dict.fromkeys(range(len(tasks)), ())
+) -> Iterator[tuple[int, Any]]:
+    """Each item's place and result, as soon as it is there: a graph without edges."""
+    graph = dict.fromkeys(range(len(tasks := list(items))), ())
     with closing(schedule(pool_for(partial(_call, function)), graph, tasks.__getitem__)) as events:
         for place, news in events:
             if isinstance(news, Failed):
                 raise news.error
             if isinstance(news, Done):
-                early[place] = news.result
-            while given in early:
-                given += 1
-                if given == len(tasks):  # the caller may never ask for more
-                    events.close()
-                yield early.pop(given - 1)
+                yield place, news.result
 
 
 def _call(function: Callable[[Any], Any], item: Any, _: object) -> Generator[None, None, Any]:

@@ -30,7 +30,8 @@ def rank(sweep: Sweep, settings: dict[str, list[Entry]], spread: Spread) -> pd.D
         episodes = validation(arena, arena.config.evaluation.episodes)
         games.append((matches or [lineup.match(simulation)], episodes))
     assert aim
-    played = iter(spread(partial(_play, games, aim.metric), range(len(games))))
+    found = dict(spread(partial(_play, games, aim.metric), range(len(games))))
+    played = map(found.__getitem__, range(len(games)))
     scores = {name: stacked([next(played) for _ in seeds]) for name, seeds in settings.items()}
     figures = {name: estimate(ratio) for name, ratio in scores.items()}
     order = sorted(

@@ -116,7 +116,10 @@ class Training:
         return (node.recipe.stage.steps or 0) if isinstance(node, StageNode) else 0
 
     def _needs(self, ticket: Ticket) -> Needs:
-        return needs_of(self.experiment.plans[ticket[0]].config, bool(self._steps(ticket)))
+        config = self.experiment.plans[ticket[0]].config
+        if ticket in self._without_learners:
+            config = config.model_copy(update={"learners": 0, "gpus": 0})
+        return needs_of(config, bool(self._steps(ticket)))
 
     def _checkpoints(self, ticket: Ticket) -> Checkpoints:
         return Checkpoints(stage_folder(self.run.folder, ticket[1], "checkpoints", ticket[0]))

@@ -103,11 +103,7 @@ class Processes:
     def size(self) -> int:
         if len(self.workers) >= self.most:
             return self.most
-        sizes = []
-        for worker in self.workers.values():
-            with suppress(psutil.Error):
-                sizes.append(psutil.Process(worker.pid).memory_info().rss)
-        self.appetite = max([self.appetite, *sizes])
+        sizes = self._measure()
         # Workers that have just started will grow too.
         free = free_memory() - sum(self.appetite - size for size in sizes)
         return max(1, len(self.workers) + (free > self.appetite))
@@ -116,7 +112,8 @@ class Processes:
         pipe = next((pipe for pipe in self.workers if pipe not in self.busy), None) or self._add()
         self.busy[pipe] = ticket
         with suppress(ConnectionError):  # `poll` will find it gone
-            pipe.send(task)
+            # Not `send`, which would move a game's networks into shared memory.
+            pipe.send_bytes(cloudpickle.dumps(task))
 
     def poll(self, stopping: Callable[[], bool]) -> Iterator[tuple[Any, Any]]:
         if stopping() and not self.told_to_stop:
@@ -124,6 +121,7 @@ class Processes:
             for pipe in self.busy:
                 with suppress(ConnectionError):
                     pipe.send_bytes(b"")  # a busy worker stops for any message
+        self._measure()
         ready: list[Any] = wait(self.busy, POLL_SECONDS)
         for pipe in ready:
             try:
@@ -138,6 +136,14 @@ class Processes:
     def close(self) -> None:
         for pipe in list(self.workers):
             self._end(pipe)
+
+    def _measure(self) -> list[int]:
+        sizes = []
+        for worker in self.workers.values():
+            with suppress(psutil.Error):
+                sizes.append(psutil.Process(worker.pid).memory_info().rss)
+        self.appetite = max([self.appetite, *sizes])
+        return sizes
 
     def _add(self) -> Connection:
         # Unlike the standard library's, loky's new Python doesn't run the user's script again.

@@ -11,8 +11,9 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from marl_grid.core.errors import WorkerLost
+from marl_grid.core.errors import InputError, WorkerLost
 from marl_grid.networks.architectures import torch_threads
+from marl_grid.training.cluster import code_digest
 from marl_grid.training.pools import (
     POLL_SECONDS,
     Done,
@@ -46,7 +47,9 @@ class RayPool:
             options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(room, 0, True)
         # The scheduler tries again itself, from the newest checkpoint.
         remote = _perform.options(num_cpus=needs.cpus, max_retries=0, **options)
-        stream = remote.remote([self.work, self.stop], cloudpickle.dumps(task), needs.threads)
+        stream = remote.remote(
+            [self.work, self.stop], code_digest(), cloudpickle.dumps(task), needs.threads
+        )
         self.running[stream] = ticket, room
 
     def poll(self, stopping: Callable[[], bool]) -> Iterator[tuple[Any, Any]]:
@@ -81,8 +84,11 @@ def _unpacked(work: Any) -> Work:
 
 
 @ray.remote
-def _perform(shared: list[Any], task: bytes, threads: int) -> Iterator[bytes]:
+def _perform(shared: list[Any], code: str, task: bytes, threads: int) -> Iterator[bytes]:
     """As bytes, since Ray would make the arrays read-only."""
+    if code != code_digest():  # on a node that joined after the run's own check
+        yield cloudpickle.dumps(Failed(InputError("a node has another version of marl_grid")))
+        return
     work, stop = _unpacked(shared[0]), shared[1:]
     with torch_threads(threads):
         for news in news_of(

@@ -1,12 +1,15 @@
 """Work with equal keys is done once, and results don't depend on where or when it was done."""
 
 import shutil
+import sys
+from types import ModuleType
 
 import pandas as pd
 import pytest
 from toys import write_config
 
 import marl_grid
+from marl_grid.core.keys import code_digest
 from marl_grid.evaluation.games import Game
 
 pytestmark = pytest.mark.slow
@@ -77,3 +80,17 @@ def test_trials_share_equal_stages_and_scripts_play_once(tmp_path, played):
     assert set(pd.read_csv(run / "progress.csv").query("stage == 'victims'").trial) == {0, 1, 2, 3}
     longer = marl_grid.resume(run, ["stages.victims.steps=600"], quiet=True)
     assert longer.table.trial.nunique() == 4
+
+
+def test_a_notebooks_filter_changes_with_the_helpers_and_constants_that_it_reads(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cells", cells := ModuleType("cells"))
+    digests = []
+    for cell in (
+        "LIMIT = 1\ndef cut(x): return min(x, LIMIT)\nclass Mine:\n  def f(s, x): return cut(x)",
+        "other = 5",
+        "LIMIT = 2",
+        "def cut(x): return -x",
+    ):
+        exec(cell, vars(cells))
+        digests.append(code_digest("cells:Mine"))
+    assert digests[0] == digests[1] and len(set(digests)) == 3

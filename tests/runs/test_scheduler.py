@@ -59,7 +59,7 @@ def test_a_lost_process_is_tried_again_and_then_given_up():
 def test_spread_is_map(forks, monkeypatch):
     monkeypatch.setattr(pools, "can_fork", pools.can_fork if forks else bool)
     pool = partial(Processes, size=2)
-    assert list(spread(pool, lambda n: 12 // n, [4, 1, 3, 2])) == [3, 12, 4, 6]
+    assert dict(spread(pool, lambda n: 12 // n, [4, 1, 3, 2])) == {0: 3, 1: 12, 2: 4, 3: 6}
     with pytest.raises(ZeroDivisionError):
         list(spread(pool, lambda n: 12 // n, [1, 0]))
 
@@ -75,5 +75,5 @@ def test_spare_tasks_fill_idle_workers_and_hold_up_nothing():
 @pytest.mark.parametrize(("free", "workers"), [(0, 1), (2**50, 2)])
 def test_no_further_worker_starts_without_memory_for_it(free, workers, monkeypatch):
     monkeypatch.setattr(pools, "free_memory", lambda: free)
-    ids = spread(partial(Processes, size=2), lambda _: os.getpid(), range(6))
+    ids = dict(spread(partial(Processes, size=2), lambda _: os.getpid(), range(6))).values()
     assert len(set(ids)) == workers
