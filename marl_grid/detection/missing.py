@@ -105,6 +105,7 @@ def _guess(
     found: list[tuple[float, float]] = []  # kWh a day, and their error
     unrelated = clue in _UNRELATED or reported < 0.05 * typical
     shape: Floats = season if unrelated or clue == "invented" else use
+    shape = np.ones(len(use)) if clue == "offset" else shape
     if (before := known & ~during).sum() >= LEAST_DAYS and clue not in _UNRELATED:
         true = use[before].sum() / season[before].sum()
         found.append((max(true - reported, 0.1 * true), 0.25 * true))

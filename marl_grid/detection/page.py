@@ -14,6 +14,7 @@ from marl_grid.envs.meters.evidence.change import LEAST_DAYS
 from marl_grid.report.pages import write_page
 
 MOST_CHARTS = 200  # of suspects, and of feeders
+_UNSURE = 0.015  # share of a feeder's energy, below which a gap may be losses
 WIDTH, HEIGHT = 600, 120
 
 
@@ -42,7 +43,10 @@ def write_visits_page(
         own = {"name": name, "homes": (inquiry.feeder == place).sum(), "days": known.sum()}
         own |= {"share": gap[known].sum() / max(reported[known].sum(), 1e-9), "chart": None}
         own |= {"kwh": gap[known].mean() if known.any() else 0.0, "gap": gap}
-        feeders.append(own | {"visits": (chosen["feeder"] == name).sum()})
+        visited = chosen["missing_kwh"][chosen["feeder"] == name]
+        left = own["kwh"] - visited.sum() / len(gap)
+        own["left"] = left if known.any() and left > _UNSURE * reported[known].mean() else 0
+        feeders.append(own | {"visits": len(visited)})
     feeders.sort(key=lambda own: -own["kwh"])
     for own in feeders[:MOST_CHARTS]:
         own["chart"] = own["days"] and _chart(exports.days, {"own": own["gap"]}, None)

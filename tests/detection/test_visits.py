@@ -105,7 +105,7 @@ def test_only_voltages_find_a_load_that_is_wired_round_the_meter(tmp_path):
     files = export(tmp_path, true, honest(), voltages=True)
     assert marked(marl_grid.detect(**files)) == ["m07"]
     found = marl_grid.detect(**files | {"voltages": None}, out=tmp_path / "out.csv")
-    assert not marked(found) and "No home could be tied to it" in found.page.read_text()
+    assert not marked(found) and "No home could be tied to" in found.page.read_text()
 
 
 def test_a_thief_who_bills_a_neighbour_is_named_and_not_the_neighbour(tmp_path):

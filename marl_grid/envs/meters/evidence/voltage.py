@@ -154,8 +154,11 @@ def voltage_clues(days: Arrays, learned: Arrays, otherwise: Floats | float) -> d
     )
 
     forged = np.minimum(there.odds, forged.clip(max=4))
-    # Beside a forged voltage, or a thief who is known, the highest sag may be an honest home's.
-    accused, homes = (forged > -2) | (otherwise > 0), np.arange(near.shape[2])
+    # Beside a forged voltage the highest sag is an honest home's. A known thief's dip is one.
+    accused, homes = (
+        (forged > -2) | ((otherwise > 0) & (sag < 0.7 * others.max(axis=3))),
+        np.arange(near.shape[2]),
+    )
     adjacent = (near[..., None] == homes).any(axis=3)
     most = np.where(((adjacent | adjacent.mT) & accused[:, :, None]).any(axis=3), -2.5, np.inf)
 
