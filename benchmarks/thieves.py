@@ -162,9 +162,20 @@ def quality(homes, days, feeder, options):
     found = found.groupby(["figure", "evidence"], sort=False).value.agg(["mean", "sem", "count"])
     found["95% interval, ±"] = found.pop("sem") * t.ppf(0.975, found.pop("count") - 1)
     print(found.sort_index(level=0, sort_remaining=False).round(3))
-    details = pd.concat(details)
+    details = pd.concat(details, ignore_index=True)
+    own = details[details.kind != ""]
+    error, marked = (own.missing_kwh.fillna(0) / own.kwh - 1).abs(), own.inspect
+    within = own.kwh.between(own.missing_kwh_low, own.missing_kwh_high)
+    energy = {
+        "median error, thieves marked": error[marked].groupby(own.evidence[marked].values).median(),
+        "median error, all thieves": error.groupby(own.evidence.values).median(),
+        "within the range, thieves marked": within[marked]
+        .groupby(own.evidence[marked].values)
+        .mean(),
+    }
+    print(f"\nMissing energy, over all draws\n{pd.DataFrame(energy).round(2).to_string()}")
     print("\nShare of each kind of thief among the first visits")
-    print(details[details.kind != ""].pivot_table("top", "kind", "evidence", sort=False).round(2))
+    print(own.pivot_table("top", "kind", "evidence", sort=False).round(2))
     if options.details:
         details.to_csv(options.details)
 
@@ -174,16 +185,10 @@ def figures(table, theft):
     if not theft:
         return {"marked, with no theft": table.inspect.mean()}
     own = table[thief]
-    marked, error = own[own.inspect], (own.missing_kwh.fillna(0) / own.kwh - 1).abs()
     return {
         "precision": thief[table.top].mean(),
         "thieves marked": own.inspect.mean(),
         "honest homes marked": table.inspect[~thief].mean(),
-        "median error of kWh, all thieves": error.median(),
-        "median error of kWh, those marked": error[own.inspect].median(),
-        "kWh within the range": marked.kwh.between(
-            marked.missing_kwh_low, marked.missing_kwh_high
-        ).mean(),
     }
 
 

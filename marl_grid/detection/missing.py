@@ -113,6 +113,9 @@ def _guess(
         stuck = balance.stuck_readings(own)
         if clue != "offset" and 0.1 < stuck.mean() < 0.9 and clue != "shifted":
             each, error = _while_stuck(stuck, rest.excess[since:], rest.load[since:])
+            if not own[stuck].any() and (load := rest.load[since:])[~stuck].sum() > 0:
+                hidden = reported * load[stuck].sum() / load[~stuck].sum()  # at the street's hours
+                found.append((hidden, 0.3 * abs(hidden)))
             if each > 0:
                 count = stuck.sum() / max(season[during].sum(), 1e-9)
                 found.append((each * count, error * count))
