@@ -62,8 +62,9 @@ def inquire(exports: Exports) -> Inquiry:
         )
         if "days/local" in state:
             own = seen["detector.feeder"][0]
-            measured = np.isfinite(seen["record.volts"][0]).any(axis=(1, 2)) & (own >= 0)
-            table["voltage"] = measured & state["learned/enough"][0, own, 0, 0]
+            measured = state["days/local"][0, ..., 2].any(axis=2)  # by feeder and seat
+            seat = pd.Series(own).groupby(own).cumcount().to_numpy() * (own >= 0)
+            table["voltage"] = measured[own, seat] & (own >= 0)
         for place in np.unique(seen["detector.feeder"]):
             gap = _estimate(table, seen, place, use[meters], usual[meters])
             if place >= 0:

@@ -3,16 +3,21 @@ and like an unmetered load on the one that supplies it."""
 
 import numpy as np
 
-from marl_grid.core.arrays import Ints
+from marl_grid.core.arrays import Floats, Ints
 from marl_grid.detection.exports import Exports
 from marl_grid.envs.meters.evidence.balance import LOSSES
 from marl_grid.envs.meters.evidence.steps import steps, surprises
 
+_SEVERAL = 5  # homes. Among fewer, one thief may be most of what the feeder supplies
+_FOLLOWS = 0.3  # the least correlation of a feeder's steps with its homes'
+
 
 def true_feeders(exports: Exports) -> Ints:
     """Each meter's feeder: the listed one, unless another's gap takes all of the meter's steps."""
-    listed = exports.feeder
     if not exports.by_interval:
+        return exports.feeder
+    listed = _whole_feeders(exports)
+    if (listed < 0).all():
         return listed
     feeders, gaps = np.unique(listed[listed >= 0]), []
     for feeder in feeders:
@@ -40,3 +45,27 @@ def true_feeders(exports: Exports) -> Ints:
         moved = fits.sum(axis=1) == 1
         found[meters[astray][moved]] = feeders[fits[moved].argmax(axis=1)]
     return found
+
+
+def _whole_feeders(exports: Exports) -> Ints:
+    """A feeder whose readings don't follow its homes has another's id, or is left out."""
+    assert exports.supply
+    listed = exports.feeder
+    feeders, sizes = np.unique(listed[listed >= 0], return_counts=True)
+    homes = (steps(exports.kwh(np.flatnonzero(listed == n))).sum(axis=0) for n in feeders)
+    supplies = (steps(exports.supplied(np.array([n]))[0]) for n in range(len(exports.supply.ids)))
+    reported, supplied = (
+        np.array([surprises(moves, None)[0].ravel() for moves in part])
+        for part in (homes, supplies)
+    )
+    found = listed.copy()
+    for feeder, own in zip(feeders[sizes >= _SEVERAL], reported[sizes >= _SEVERAL], strict=True):
+        if _alike(own, supplied[feeder]) < _FOLLOWS:
+            alike = _alike(own, supplied)
+            found[listed == feeder] = alike.argmax() if alike.max() > 2 * _FOLLOWS else -1
+    return found
+
+
+def _alike(own: Floats, others: Floats) -> Floats:
+    """The correlation over the steps that both have."""
+    return others @ own / (np.sqrt((others**2 @ (own != 0)) * ((others != 0) @ own**2)) + 1e-9)

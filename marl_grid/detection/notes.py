@@ -24,8 +24,8 @@ _LIMITS = {
     "hours. Only theft that began within this period can be matched to a feeder's gap.",
     "unseen": "For {unseen} without enough voltages, a load that is wired round the meter shows "
     "at most in the feeder's gap, and can't be tied to the home.",
-    "steady": "A small steady load that was wired round a meter before this period looks like "
-    "losses.",
+    "steady": "A steady load that was wired round a meter before this period can't be told "
+    "from a transformer's own losses.",
     "peerless": f"With fewer than {LEAST_PEERS} meters there are no peers, so the season may look "
     "like a change.",
 }
@@ -45,7 +45,13 @@ def summary(table: pd.DataFrame, inquiry: Inquiry, price: float) -> list[str]:
     lines += [
         f"Meters that {text}: {status[n]:,}." for n, text in _NOT_CLEARED.items() if n in status
     ]
-    if moved := (inquiry.feeder != inquiry.exports.feeder).sum():
+    changed = inquiry.feeder[inquiry.feeder != inquiry.exports.feeder]
+    if lost := (changed < 0).sum():
+        lines.append(
+            "Meters whose feeder's readings don't follow its homes', and are left out: "
+            f"{lost:,}. Check that feeder's id and clock."
+        )
+    if moved := (changed >= 0).sum():
         lines.append(f"Meters that are supplied by another feeder than the map says: {moved:,}.")
     return lines
 

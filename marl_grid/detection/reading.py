@@ -75,7 +75,7 @@ def _check(exports: Exports, supply: Readings) -> None:
     if supply.ids.tolist() == [LONE_METER] and len(named) == 1:  # a file of one feeder needs no id
         exports.map = dict.fromkeys(exports.map, str(supply.ids[0]))
     if exports.map.keys().isdisjoint(ids):
-        raise InputError("--feeders: none of its meter ids is in the readings")
+        raise InputError("--feeders: none of its meter ids is in the readings. 007 and 7 differ.")
     if not (mapped := (feeder := exports.feeder) >= 0).any():
         raise InputError("--feeders: none of its feeder ids is in --feeder-readings")
     if (largest := np.bincount(feeder[mapped]).max()) > MOST_HOMES:
@@ -117,6 +117,8 @@ def _check(exports: Exports, supply: Readings) -> None:
         _check_clock("--feeder-readings", "feeder", reported, supplied)
     if "record.volts" in seen:
         volts = seen["record.volts"]
+        if (level := median(volts.ravel(), 0).item()) < 50:
+            raise InputError(f"--voltages: its values are near {level:.3g}, so they aren't volts")
         _check_clock("--voltages", "voltage", kwh, median(volts, 0) - volts)
     exports.notes.append(
         f"{mapped.sum():,} of {many(len(ids), 'meter')} are on "
@@ -139,5 +141,6 @@ def _check_clock(flag: str, kind: str, load: Floats, answer: Floats) -> None:
             f"{flag}: its values come {minutes} minutes {'after' if lag > 0 else 'before'} the "
             f"meters' loads. If its stamps mark the other end of the interval, set {kind}.stamps="
             f"{'end' if lag > 0 else 'start'} or stamps={'start' if lag > 0 else 'end'}. If they "
-            f"are in another zone, set timezone= and {kind}.file_timezone=."
+            f"are in another zone, set timezone= and {kind}.file_timezone=. Otherwise "
+            "correct the stamps."
         )

@@ -13,7 +13,7 @@ from marl_grid.envs.meters.suspects import BYPASSED
 
 _RANGE = 1.645  # standard deviations on each side, for 9 cases in 10
 _LEAST_WITH_FEEDER = 5  # days, to score a meter
-_HINT = -5.5  # log odds above which a clue is worth a mention
+_HINT = -2.5  # log odds above which a clue is worth a mention
 _CLUES = {
     "scaled": "the energy that its feeder misses rises and falls with its readings",
     "noisy": "its readings flicker in ways that its feeder doesn't supply",
@@ -57,7 +57,8 @@ def visits(inquiry: Inquiry, price: float, visit_cost: float) -> pd.DataFrame:
 
     recent = known & (known[:, ::-1].cumsum(axis=1)[:, ::-1] <= LEAST_DAYS)
     dead = (inquiry.dead | ~recent).all(axis=1) | (2 * inquiry.dead.sum(axis=1) >= usable)
-    dead, supplied = dead & (usable > 0), inspect & by_feeder
+    dead = dead & (usable > 0)
+    supplied = inspect & by_feeder & (2 * (inquiry.dead & during).sum(axis=1) > during.sum(axis=1))
     status = np.select(
         [
             dead & ~supplied,
@@ -85,12 +86,15 @@ def visits(inquiry: Inquiry, price: float, visit_cost: float) -> pd.DataFrame:
             text += ", but too little is missing to pay for a visit"
         else:
             text = (
-                f"too weak for a visit: {text}" if row.odds > _HINT else "nothing points to theft"
+                f"perhaps chance, and too weak for a visit: {text}"
+                if row.odds > _HINT
+                else "nothing points to theft"
             )
         if status[n] == "silent":
             text = f"has sent no usable day after {days[last[n]]}. Until then: {text}"
         if inquiry.feeder[n] != exports.feeder[n]:
-            text += ". The map has it on the wrong feeder, or on none"
+            moved = "The map has it on the wrong feeder, or on none"
+            text += f". {moved if inquiry.feeder[n] >= 0 else 'Its feeder was left out'}"
         reasons.append(text)
 
     scored, suspect = status != "unscored", odds > 0

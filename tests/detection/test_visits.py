@@ -245,3 +245,29 @@ def test_blocks_of_meters_give_the_same_visits(tmp_path, monkeypatch):
     monkeypatch.setattr("marl_grid.detection.exports._BLOCK", 1)
     monkeypatch.setattr("marl_grid.detection.exports._PEERS", 15)
     assert marked(marl_grid.detect(**files)) == ["m07"]
+
+
+def test_swapped_feeders_are_put_right_and_one_with_a_wrong_clock_is_left_out(tmp_path):
+    told = stolen(FORGERIES["scale"])
+    found = marl_grid.detect(**export(tmp_path, honest(), told, listed=[*"B" * 20, *"A" * 20]))
+    assert marked(found) == ["m07"] and found.table["feeder"][0] == "A"
+    true = honest().copy()
+    true[20:] = np.roll(true[20:], 2, axis=2)
+    found = marl_grid.detect(**export(tmp_path, true, honest()))
+    assert not marked(found) and "are left out: 20." in " ".join(found.notes)
+
+
+def test_lost_readings_and_a_stuck_voltage_accuse_nobody(tmp_path):
+    told = np.where(np.random.default_rng(0).random(honest().shape) < 0.03, np.nan, honest())
+    files = export(tmp_path, honest(), told, voltages=True)
+    volts = pd.read_csv(files["voltages"])
+    volts.loc[volts["meter"] == "m05", HOURS] = 230.0
+    volts.to_csv(files["voltages"], index=False)
+    found = marl_grid.detect(**files)
+    assert not marked(found) and "For 1 meter without enough voltages" in " ".join(found.notes)
+
+
+def test_a_theft_that_has_stopped_is_found(tmp_path):
+    told = honest().copy()
+    told[THIEF, :35] *= 0.3
+    assert marked(marl_grid.detect(**export(tmp_path, honest(), told), visit_cost=0)) == ["m07"]

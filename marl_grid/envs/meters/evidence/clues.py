@@ -11,6 +11,7 @@ from marl_grid.core.jit import compiled
 NONE = -30.0  # the log odds where a clue has nothing to go on
 # Before any evidence: few homes steal, and the best of many start days is taken.
 _PRIOR = -9.0
+_MONTH = 30  # days
 _SURE = 4.0  # standard errors, beyond which errors are no longer taken to be normal
 OVERLAP = 1.4  # neighbouring steps share a reading, which adds to their sum's variance
 
@@ -34,7 +35,9 @@ def products(lead: Floats, follower: Floats, scale: Floats | None = None) -> Flo
     `follower` would equal at a slope of 1.
     """
     each = lead * follower
-    sums = each.sum(axis=-1), np.vecdot(each, each), np.count_nonzero(each, axis=-1)
+    # People's hours agree more over longer intervals, so those count as several half-hours.
+    count = np.count_nonzero(each, axis=-1) * max(47 / each.shape[-1], 1)
+    sums = each.sum(axis=-1), np.vecdot(each, each), count
     unit = np.zeros_like(sums[0]) if scale is None else np.vecdot(lead, scale)
     return np.stack([*sums, unit], axis=-1, dtype=np.float32)
 
@@ -42,7 +45,12 @@ def products(lead: Floats, follower: Floats, scale: Floats | None = None) -> Flo
 def both_ways(sums: Floats, doubt: Doubt) -> tuple[Clue, Clue]:
     """That the products have been above 0 since some day, and that they have been below it."""
     rows = np.ascontiguousarray(sums).reshape(-1, *sums.shape[-2:])
-    errors, since = (part.reshape(2, *sums.shape[:-2]) for part in _scan(rows, *doubt))
+    errors, since = _scan(rows, *doubt)
+    for end in range(rows.shape[1] - _MONTH, _MONTH - 1, -_MONTH):  # the theft may have stopped
+        earlier, start = _scan(np.ascontiguousarray(rows[:, :end]), *doubt)
+        since = np.where(better := earlier - 0.5 > errors, start, since)
+        errors = np.where(better, earlier - 0.5, errors)
+    errors, since = (part.reshape(2, *sums.shape[:-2]) for part in (errors, since))
     return Clue(log_odds(errors[0]), since[0]), Clue(log_odds(errors[1]), since[1])
 
 

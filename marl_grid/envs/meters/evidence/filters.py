@@ -91,7 +91,7 @@ class Combined(Filter):
                 days, change.Streets(feeder, seats, solved) if "gap" in days else None
             )
         if "nearest" in clues:  # where the load is, and how it is hidden, are separate evidence
-            support = np.clip(clues["nearest"].odds + 5, 0, 4)
+            support = np.clip(clues["nearest"].odds + 6, 0, 4)
             clues |= {
                 n: c._replace(odds=c.odds + support)
                 for n, c in clues.items()
@@ -106,8 +106,9 @@ class Combined(Filter):
         if "losses" not in learned:
             learned["losses"] = balance.fit_losses(gap)
         found = {"gap": balance.daily_gap(gap, learned["losses"], kwh)}
-        if "feeder.incomplete" in observations:  # an export may lack some of a feeder's meters
-            found["gap"][observations["feeder.incomplete"]] = np.nan
+        # An export may lack some of a feeder's meters altogether.
+        incomplete = observations.get("feeder.incomplete", np.zeros(seats.shape[:2], bool))
+        found["gap"][incomplete] = np.nan
         if supplied.shape[-1] < LEAST_INTERVALS:
             return found
         news, learned["routine"] = surprises(moves, learned.get("routine"))
@@ -119,7 +120,10 @@ class Combined(Filter):
             found |= pairs.daily_sums(kwh, moves, news, learned)
         if "voltage" in self.sources and "record.volts" in observations:
             volts = _seated(observations["record.volts"], seats)
-            found |= voltage.daily_sums(volts, moves, news, rest, weight, learned)
+            # The load of a home that lacks a reading would look like theft at its place.
+            whole = np.isfinite(np.diff(kwh)).sum(axis=2) == gap.homes[..., None, None]
+            whole &= ~incomplete[..., None, None]
+            found |= voltage.daily_sums(volts, moves, news, rest * whole, weight, learned)
         return found
 
 

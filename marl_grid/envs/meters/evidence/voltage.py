@@ -29,7 +29,9 @@ def daily_sums(
     volts: Floats, moves: Floats, news: Floats, gap: Floats, weight: Floats, learned: Arrays
 ) -> Arrays:
     """`moves` and `news` are the reports' steps, and `gap` the feeder's."""
-    sags = -np.diff(volts).reshape(*volts.shape[:3], -1)
+    sags = -np.diff(volts)
+    sags[~(np.abs(sags) > 0).any(axis=4)] = np.nan  # a sensor that is stuck
+    sags = sags.reshape(*volts.shape[:3], -1)
     known = np.isfinite(sags)
     covered = known.any(axis=2, keepdims=True)
     # A voltage with many gaps would seem to answer the loads only weakly.
@@ -142,7 +144,7 @@ def voltage_clues(days: Arrays, learned: Arrays, otherwise: Floats | float) -> d
     # Once it is sure that a load nearby goes unreported, far less evidence says whose it is.
     here = both_ways(sums, _PEAK)[0]
     sag, others, highest, error = totals(here.since)
-    nearest = 1.8 * (sag - others.max(axis=3)) / error - 1.5 - 4 * (1 - sag / highest)
+    nearest = 1.8 * (sag - others.max(axis=3)) / error - 2.5 - 4 * (1 - sag / highest)
     # A forged voltage shows none of the sag that lies all around it.
     there = Clue(of_homes(here.odds, near[..., 0]), of_homes(here.since, near[..., 0]))
     sag, others, highest, error = totals(there.since)
