@@ -114,7 +114,8 @@ def _guess(
         if clue != "offset" and 0.1 < stuck.mean() < 0.9 and clue != "shifted":
             each, error = _while_stuck(stuck, rest.excess[since:], rest.load[since:])
             if not own[stuck].any() and (load := rest.load[since:])[~stuck].sum() > 0:
-                hidden = reported * load[stuck].sum() / load[~stuck].sum()  # at the street's hours
+                # The home is taken to keep the street's hours.
+                hidden = float(reported * load[stuck].sum() / load[~stuck].sum())
                 found.append((hidden, 0.3 * abs(hidden)))
             if each > 0:
                 count = stuck.sum() / max(season[during].sum(), 1e-9)

@@ -11,7 +11,7 @@ from marl_grid.envs.meters.evidence.change import LEAST_DAYS
 from marl_grid.envs.meters.evidence.filters import ODDS_SCALE
 from marl_grid.envs.meters.suspects import BYPASSED
 
-_RANGE = 1.645  # standard deviations on each side, for 9 cases in 10
+_RANGE = 1.645  # standard deviations on each side
 _LEAST_WITH_FEEDER = 5  # days, to score a meter
 _HINT = -2.5  # log odds above which a clue is worth a mention
 _CLUES = {
