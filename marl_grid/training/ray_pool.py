@@ -78,6 +78,11 @@ class RayPool:
         return ticket
 
 
+def _runs(code: str) -> bool:
+    """Apart from `_perform`, which Ray sends whole, with the digest that it would use."""
+    return code == code_digest()
+
+
 @lru_cache(maxsize=1)
 def _unpacked(work: Any) -> Work:
     return unpacked(ray.get(work))
@@ -86,7 +91,7 @@ def _unpacked(work: Any) -> Work:
 @ray.remote
 def _perform(shared: list[Any], code: str, task: bytes, threads: int) -> Iterator[bytes]:
     """As bytes, since Ray would make the arrays read-only."""
-    if code != code_digest():  # on a node that joined after the run's own check
+    if not _runs(code):  # on a node that joined after the run's own check
         yield cloudpickle.dumps(Failed(InputError("a node has another version of marl_grid")))
         return
     work, stop = _unpacked(shared[0]), shared[1:]
