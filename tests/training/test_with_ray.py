@@ -37,6 +37,8 @@ def test_a_run_with_workers_stays_on_loopback_and_leaves_nothing(tmp_path):
     home, scratch = tmp_path / "home", Path(os.environ.get("TMPDIR", "/tmp"))
     home.mkdir()
     before = set(scratch.glob("mg*"))
+    stages = [{"name": "a", "learn": {"buyer": None}, "steps": 9}]
+    config = write_config(tmp_path, env="market", stages=stages, evaluation={"episodes": 9})
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         env = {
@@ -44,7 +46,7 @@ def test_a_run_with_workers_stays_on_loopback_and_leaves_nothing(tmp_path):
         }
         env |= {"HOME": str(home), "http_proxy": url, "https_proxy": url, "no_proxy": "127.0.0.1"}
         program = Path(sys.executable).with_name("marl-grid")
-        words = [program, "run", "market-smoke", "workers=1", "--out", "./results"]
+        words = [program, "run", config, "workers=1", "--out", "./results"]
         process = psutil.Popen(words, cwd=tmp_path, env=env, stdout=subprocess.DEVNULL)
         children, listeners = set(), set()
         while process.poll() is None:
@@ -63,7 +65,7 @@ def test_a_run_with_workers_stays_on_loopback_and_leaves_nothing(tmp_path):
     assert listeners and listeners <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     _, alive = psutil.wait_procs(children, timeout=10)
     assert not [child for child in alive if child.status() != psutil.STATUS_ZOMBIE]
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["home", "results"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [config.name, "home", "results"]
     assert not list(home.iterdir())
     assert set(scratch.glob("mg*")) == before
 
