@@ -84,16 +84,11 @@ def detect(
     if (known >= 0).any():
         table["label"] = pd.Series(known, exports.readings.ids, "Int8").mask(known < 0)
     table = table.sort_values(["inspect", "score"], ascending=False, kind="stable").reset_index()
-    notes = [
-        *exports.notes,
-        *summary(table, inquiry, price),
-        *limits(inquiry),
-        *said,
-        *_scored(table),
-    ]
+    said += _scored(table)
+    notes = [*exports.notes, *summary(table, inquiry, price), *limits(inquiry), *said]
     if target and page:
         _write(table, target)
-        write_visits_page(page, table, inquiry, price, [*exports.notes, *said, *_scored(table)])
+        write_visits_page(page, table, inquiry, price, [*exports.notes, *said])
     return Detection(table, notes, page)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
+from marl_grid.envs.meters.days import MOST_MISSING
 from marl_grid.envs.meters.evidence.clues import Clue, Doubt, both_ways, median, products
 from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, night, steps, surprises
 
@@ -33,7 +34,7 @@ class Gap(NamedTuple):
         given = np.where(present, kwh, 0)
         # With many homes, some reading is missing in most intervals. The day's mean stands in.
         filled = np.where(present, kwh, given.sum(axis=-1, keepdims=True) / count.clip(min=1))
-        whole = (count >= 0.75 * kwh.shape[-1]).sum(axis=2) == homes[..., None, None]
+        whole = (count >= (1 - MOST_MISSING) * kwh.shape[-1]).sum(axis=2) == homes[..., None, None]
         reported = filled.sum(axis=2)
         if supplied.shape[-1] != kwh.shape[-1]:
             reported = reported.sum(axis=-1, keepdims=True)
@@ -102,7 +103,7 @@ def daily_gap(gap: Gap, losses: Floats, kwh: Floats) -> Floats:
     excess = gap.excess(losses)
     known = np.isfinite(excess)
     share = known.mean(axis=-1)
-    total = excess.sum(axis=-1, where=known) / np.where(share >= 0.75, share, np.nan)
+    total = excess.sum(axis=-1, where=known) / np.where(share >= 1 - MOST_MISSING, share, np.nan)
     lasting = usual = np.full(total.shape, np.nan)
     if excess.shape[-1] >= LEAST_INTERVALS:
         lasting, usual = _lasting(excess), median(_lasting(kwh), 2)[:, :, 0]

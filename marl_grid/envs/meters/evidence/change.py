@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats, Ints
+from marl_grid.envs.meters.days import MOST_MISSING
 from marl_grid.envs.meters.evidence.clues import NONE, Clue, median
 from marl_grid.envs.meters.evidence.steps import LEAST_INTERVALS, night
 
@@ -34,7 +35,7 @@ def daily_levels(kwh: Floats) -> Arrays:
     """From (episodes, meters, days, intervals). A day that lacks over a quarter of them is NaN."""
     intervals, present = kwh.shape[-1], np.isfinite(kwh)
     share = present.mean(axis=-1, dtype=np.float32)
-    use = np.fmax(kwh, 0).sum(axis=-1) / np.where(share >= 0.75, share, np.nan)
+    use = np.fmax(kwh, 0).sum(axis=-1) / np.where(share >= 1 - MOST_MISSING, share, np.nan)
     base = peak = use
     odd = np.zeros((*use.shape, len(ODD)), np.float32)
     odd[..., 0] = ~(np.abs(kwh) > 0).any(axis=-1)
