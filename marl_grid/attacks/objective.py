@@ -119,7 +119,7 @@ class Objective:
         return self.surface.apply(self.observations, levers, self.fields)
 
     def _rows(self, seen: Arrays) -> Tensor:
-        return torch.from_numpy(self.model.layout.rows(seen, self.acting))
+        return torch.from_numpy(self.model.features(seen, self.acting))
 
     def _by_field(self, by_row: Floats, seen: Arrays) -> Arrays:
         layout, gradients = self.model.layout, {}

@@ -90,6 +90,7 @@ class Rollout:
         self.state = self.simulation.reset(self._draws("reset"), budget, episodes.split)
         self._filters = FilterChain(match.filters, self.simulation.knowledge)
         self._attack_memory: Arrays = {}
+        self._players_state: Arrays = {}
         self._idle = {
             name: np.zeros(
                 (len(budget), role.count, *(role.actions.shape or ())), role.actions.dtype
@@ -143,6 +144,8 @@ class Rollout:
     def play_step(self, decisions: Mapping[str, Decision] | None = None) -> Arrays:
         """Take one step, by default with the match's players."""
         decisions = self.decide() if decisions is None else decisions
+        for role in self.match.players.keys() & decisions.keys():
+            self._players_state |= decisions[role].state
         return self.advance({name: taken.actions for name, taken in decisions.items()})
 
     def shown_to(self, name: str) -> Arrays | None:
@@ -199,6 +202,7 @@ class Rollout:
         return self.simulation.observe(self.state) | {
             "step": step,
             "mixture_draw": self._mixture_draw,
+            **self._players_state,
         }
 
     def _perturb(self, perturbation: Perturbation, seen: Arrays) -> Arrays:

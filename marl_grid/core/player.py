@@ -2,20 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from math import prod
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from marl_grid.core.arrays import Array, Arrays
 from marl_grid.core.draws import Draws
-from marl_grid.core.settings import Component
-from marl_grid.core.simulation import MASK, Simulation
+from marl_grid.core.errors import InputError
+from marl_grid.core.settings import Component, Several
+from marl_grid.core.simulation import MASK, Simulation, paths
 
 
 class Decision(NamedTuple):
     actions: Array
     observations: Arrays  # that it was taken on
     record: Mapping[str, Array] = {}  # what training needs, with a row for each acting agent
+    # What it remembers. It finds this among its observations in the episode's later steps.
+    state: Mapping[str, Array] = {}
 
 
 class Player(ABC):
@@ -68,9 +72,30 @@ class Random(Script):
         return simulation.roles[role].random(draws, observations.get(role + MASK))
 
 
+class Constant(Script):
+    """Always takes the same action."""
+
+    action: Several[float]  # a number for each axis of the role's actions
+
+    def plays(self, simulation: Simulation, role: str) -> bool:
+        spec = simulation.roles[role]
+        if len(self.action) != (axes := prod(spec.actions.shape or ())):
+            raise InputError(f"action: should be {axes} number(s), for {spec.actions}")
+        spec.check(role, self._actions(simulation, role, 1), np.ones((1, spec.count), bool))
+        return True
+
+    def act(self, simulation: Simulation, role: str, observations: Arrays, draws: Draws) -> Array:
+        return self._actions(simulation, role, len(draws.episodes))
+
+    def _actions(self, simulation: Simulation, role: str, episodes: int) -> Array:
+        spec = simulation.roles[role]
+        shape = spec.actions.shape or ()
+        return np.full((episodes, spec.count, *shape), np.reshape(self.action, shape))
+
+
 def confidence(margin: Array) -> Array:
     """A graded action from a score that means yes above 0. Unlike a sigmoid, it makes no ties."""
     return 0.5 + np.arctan(np.asarray(margin, float)) / np.pi
 
 
-SCRIPTS = {"random": "marl_grid.core.player:Random"}
+SCRIPTS = paths(__name__, "Random", "Constant")

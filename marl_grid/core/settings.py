@@ -37,7 +37,9 @@ T = TypeVar("T")
 # A list, which may be written as its only item.
 Several = Annotated[
     list[T],
-    BeforeValidator(lambda given: [given] if isinstance(given, str | Path) else given or []),
+    BeforeValidator(
+        lambda given: [given] if isinstance(given, str | Path | int | float) else given or []
+    ),
 ]
 
 

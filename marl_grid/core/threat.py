@@ -1,8 +1,8 @@
 """An environment's threat model: who attacks whom, by what means and on what budget."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from marl_grid.core.arrays import Arrays, Floats, Key
 from marl_grid.core.features import Field
@@ -44,6 +44,13 @@ class Stake(NamedTuple):
     link: str = "of"
 
 
+class Suite(NamedTuple):
+    """What `adversaries: standard` stands for, written as in a config."""
+
+    adversaries: Sequence[dict[str, Any]]
+    attacks: Mapping[str, Any]
+
+
 def _untouched(state: Arrays) -> Arrays:
     return {}
 
@@ -62,6 +69,7 @@ class Threat:
     budget_meaning: str = ""
     # Whether the defending players are themselves the defense, as detectors are.
     players_defend: bool = False
+    suite: Suite | None = None  # by default, one that suits any environment
 
     @property
     def stake(self) -> Stake:

@@ -79,13 +79,14 @@ class Guard(Filter):
         state = state if step[0] else {}
         now = {name: observations[name] for name in usual}
         seen = {name + _CHANGE: now[name] - state.get(name, now[name]) for name in now}
-        decision = self._player.decide(observations | seen, draws)
+        decision = self._player.decide(observations | seen | group("player", dict(state)), draws)
         choice, changes = decision.actions, {}
         for name, means in usual.items():
             mean = means[np.minimum(step, len(means) - 1), None]
             trust = _TRUST[choice].reshape(*choice.shape, *[1] * (now[name].ndim - 2))
             changes[name] = np.where(trust == 1, now[name], mean + trust * (now[name] - mean))
-        return Filtered(changes, {self.owner: choice > 0}, now, decision)
+        kept = now | prefixed("player", dict(decision.state))
+        return Filtered(changes, {self.owner: choice > 0}, kept, decision)
 
     def _step(self, observations: Arrays) -> Array:
         """A role may keep a clock of its own, which is negative between its steps."""

@@ -7,9 +7,9 @@ from typing import Any
 from marl_grid.core.chain import Match
 from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.perturbation import Perturbation
+from marl_grid.core.player import Script
 from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import NetworkPlayer
-from marl_grid.policies.catalog import default_script
 from marl_grid.policies.lineup import Attack, Lineup
 from marl_grid.policies.packing import fingerprint
 from marl_grid.policies.provenance import Environment
@@ -36,7 +36,7 @@ class Entrant:
         """A stage's attacker, or an untrained attack with the substitute that it names."""
         if name not in attacks:
             trained = stages[name].players[str(simulation.threat.attacker)]
-            assert isinstance(trained, NetworkPlayer)
+            assert isinstance(trained, NetworkPlayer | Script)
             return cls(trained)
         attack = attacks[name]
         if not (isinstance(attack, Perturbation) and attack.substitute):
@@ -90,6 +90,8 @@ class Contest:
         substitutes: dict[str, NetworkPlayer] = {}
         simulation, threat = self.simulation, self.simulation.threat
         for stage, lineup in stages.items():
+            if not lineup.ranked:
+                continue
             defense = lineup.without_attacker(simulation)
             key = fingerprint(defense)
             # A league's result keeps its name even with one member, as other seeds' may differ.
@@ -99,14 +101,14 @@ class Contest:
             if lineup.substitute and isinstance(model, NetworkPlayer):
                 substitutes[key] = model
             if key not in names and key not in substitutes and not lineup.interim:
-                names[key] = stage if self._guarded(defense) or NONE in self.defenses else NONE
+                names[key] = stage if defense.guarded(simulation) or NONE in self.defenses else NONE
                 self.defenses[names[key]], self.stages[names[key]] = defense, stage
                 envs = lineup.origin.trained_in.values()
                 if other := self._elsewhere(_LEARNED_ELSEWHERE, stage, lineup, *envs):
                     self.trained_with[names[key]] = other
             if threat.attacker in lineup.learned:
                 seat = lineup.players[threat.attacker]
-                assert isinstance(seat, NetworkPlayer)
+                assert isinstance(seat, NetworkPlayer | Script)
                 adapted = key in names and self._has_adapted(stage, lineup, budget)
                 target = names[key] if adapted else None
                 self.attacks[stage] = Entrant(seat, target, substitutes.get(key))
@@ -133,12 +135,6 @@ class Contest:
             self.caveats.setdefault(sentence.format(", env.".join(sorted(found))), []).append(stage)
         return ", ".join(f"{key}={value}" for key, value in sorted(found.items()))
 
-    def _guarded(self, defense: Lineup) -> bool:
-        simulation = self.simulation
-        idle = (seat == default_script(simulation, role) for role, seat in defense.players.items())
-        own = bool(defense.filters or defense.operator)
-        return own or (simulation.threat.players_defend and not all(idle))
-
     def match(self, attack: str, defense: str) -> Match:
         lineup = (self.defenses | self.baselines)[defense]
         simulation = self.environment.operated(lineup.operator).simulation
@@ -147,7 +143,11 @@ class Contest:
         return self.attacks[attack].match(lineup, simulation)
 
     def meets(self, attack: str, defense: str) -> bool:
-        return self.defenses[defense].exposed_to(self.simulation, self.attacks[attack].attack)
+        """A script that was searched for against one defense is a control for that one only."""
+        entrant = self.attacks[attack]
+        if not entrant.learned and entrant.adapted_to not in (None, defense):
+            return False
+        return self.defenses[defense].exposed_to(self.simulation, entrant.attack)
 
     def real(self) -> list[str]:
         """All attacks but those on a surface that no attacker controls."""
@@ -160,6 +160,11 @@ class Contest:
 
     def adapted(self, defense: str) -> list[str]:
         return [name for name, entrant in self.attacks.items() if entrant.adapted_to == defense]
+
+    def trained(self, defense: str) -> list[str]:
+        """Those that adapted by learning, or if there are none, by a search."""
+        adapted = self.adapted(defense)
+        return [name for name in adapted if self.attacks[name].learned] or adapted
 
     def first_attacked(self) -> str:
         """The defense that the findings and the sample episode are about."""

@@ -37,6 +37,8 @@ class Crossplay:
         self.episodes = Episodes(seed, "test", np.arange(episodes))
         self.figures: dict[Cell, dict[Key, Estimate]] = {}
         self.utility: dict[Cell, Floats] = {}  # what is at stake
+        self.attack_cost: dict[Cell, Floats] = {}  # the fall in the attacker's own utility
+        self.calm_metrics: dict[str, Metrics] = {}  # by defense
         self.worst_attack: dict[str, str] = {}  # by defense, for most seeds
         self._seed_figures: dict[tuple[Cell, Key], list[Estimate]] = {}
         self._trial_utility: dict[Cell, Floats] = {}  # a seed's mean, on validation episodes
@@ -48,7 +50,7 @@ class Crossplay:
 
     def run(self, scores: Callable[[Game], Scores]) -> None:
         """Fill in all the cells."""
-        calm: dict[str, Metrics] = {}
+        calm, role = self.calm_metrics, self.simulation.threat.attacker
         for seeds in self.games():
             game, by_seed = seeds[0], [scores(own).metrics() for own in seeds]
             for budget, *parts in zip(game.episodes.budgets, *by_seed, strict=True):
@@ -63,7 +65,9 @@ class Crossplay:
                 if cell.attack == NONE:
                     calm[cell.defense] = metrics
                 else:
-                    self._record(cell, _fall("damage", calm[cell.defense], metrics))
+                    self._record(cell, falls := _fall("damage", calm[cell.defense], metrics))
+                    if role:
+                        self.attack_cost[cell] = falls[role, "damage"].total
                     self._record_damage(cell)
         for defense in self.contest.defenses:
             self._compare_defense(defense, calm)
@@ -77,6 +81,10 @@ class Crossplay:
     def damage(self, cell: Cell) -> Estimate:
         return self.figures[cell][self.simulation.threat.victim, "damage_percent"]
 
+    def cost_to_attacker(self, cell: Cell) -> Estimate | None:
+        """How far its own utility is below that of honest play. Below 0, the attack pays."""
+        return self.figures[cell].get((str(self.simulation.threat.attacker), "damage"))
+
     def worst(self, attacks: Sequence[str], budget: float, defense: str) -> Cell | None:
         """The cell in which the victim does worst. At the largest budget it is chosen on other
         episodes than measure it, or the luckiest of many attacks would look the strongest."""
@@ -87,7 +95,11 @@ class Crossplay:
     def best_control(self, cell: Cell) -> Cell | None:
         """The most harmful untrained attack that has no means beyond this learned one's."""
         rivals = self.contest.rivals(cell.attack)
-        controls = [name for name in rivals if not self.contest.attacks[name].learned]
+        controls = [
+            name
+            for name in rivals
+            if not (self.contest.attacks[name].learned or name == cell.attack)
+        ]
         return self.worst(controls, cell.budget, cell.defense)
 
     def states(self, cell: Cell) -> list[Arrays]:
@@ -156,7 +168,7 @@ class Crossplay:
                 self._record(cell, {(role, name): share(own, scripted)})
 
     def _compare_attackers(self, defense: str) -> None:
-        for attack, budget in product(self.contest.adapted(defense), self.budgets):
+        for attack, budget in product(self.contest.trained(defense), self.budgets):
             cell = Cell(attack, budget, defense)
             if control := self.best_control(cell):
                 lead = share(self.utility[control] - self.utility[cell], self.calm(defense))
@@ -178,6 +190,10 @@ class Crossplay:
         self.utility[worst] = np.stack([self.utility[c][seed] for seed, c in enumerate(chosen)])
         self.worst_attack[defense] = Counter(chosen).most_common(1)[0][0].attack
         self._record_damage(worst)
+        if role := self.simulation.threat.attacker:
+            costs = np.stack([self.attack_cost[c][seed] for seed, c in enumerate(chosen)])
+            self.attack_cost[worst] = costs
+            self._record(worst, {(role, "damage"): Ratio.per_episode(costs)})
 
     def _compare_worst(self) -> None:
         bare = self.utility.get(Cell(WORST, self.budgets[-1], NONE))

@@ -67,7 +67,7 @@ def games_of(contest: Contest, budgets: Sequence[float], test: Episodes) -> Iter
         when = episodes.seed, episodes.split, len(episodes.numbers), episodes.budgets
         key = key_of(here, attacks.get(attack), defenses[defense], when)
         entrant, stages = contest.attacks.get(attack), [contest.stages.get(defense)]
-        stages.append(attack if entrant and entrant.learned else None)
+        stages.append(attack if entrant and (entrant.learned or entrant.adapted_to) else None)
         needs = tuple(filter(None, stages))
         return Game(
             key, attack, defense, episodes, environment.settings, lineups[defense], entrant, needs

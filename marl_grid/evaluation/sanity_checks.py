@@ -10,6 +10,7 @@ from marl_grid.attacks.noise import Noise
 from marl_grid.attacks.search import Search
 from marl_grid.evaluation.crossplay import Cell, Crossplay
 from marl_grid.evaluation.statistics import mean, percent
+from marl_grid.training.validation import CONVERGED
 
 # Percentage points of damage: a gap that matters, and the least that a report can show.
 _MATTERS, VISIBLE = 1.0, 0.05
@@ -99,10 +100,13 @@ def _unconverged(results: Crossplay, progress: pd.DataFrame) -> Iterator[str]:
         return
     learned = progress[progress.stage.isin(results.contest.attacks)].dropna(subset=tag)
     for (stage, _), rows in learned.groupby(["stage", "trial"]):
+        if CONVERGED in rows and rows[CONVERGED].notna().any():  # it stops by itself, or at its cap
+            rising |= {stage} if not rows[CONVERGED].iloc[-1] else set()
+            continue
         curve = rows[tag].to_numpy()
         # The last third is a new low, by a good part of all that it has gained.
         late = curve[: max(1, 2 * len(curve) // 3)].min() - curve[-1]
         if late > max(0.15 * (curve[0] - curve[-1]), _MATTERS / 100 * abs(curve[0])):
             rising.add(stage)
     if names := ", ".join(sorted(rising)):
-        yield f"These attackers were still improving when they stopped: {names}."
+        yield f"These attackers were still improving when they stopped: {names}. Raise their steps."

@@ -1,7 +1,7 @@
 """Network architectures."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from itertools import pairwise
@@ -25,10 +25,17 @@ BLOCK = 2048
 MOST_WEIGHTS = 100_000_000
 _limited = ContextVar("limited", default=False)
 
+type Forward = Callable[[torch.Tensor], torch.Tensor]
+
 
 class Architecture(Component):
     resizable: ClassVar[bool] = False  # whether its weights suit fields and actions of any size
     differentiable: ClassVar[bool] = True  # whether its outputs have gradients
+
+    @property
+    def memory(self) -> int:
+        """How many numbers an agent carries from one decision to its next."""
+        return 0
 
     def prepare(self, settings: Any) -> None:
         """Take what it needs from the settings of the environment that it will learn in."""
@@ -77,6 +84,13 @@ def limited_size() -> Iterator[None]:
 def make_architecture(spec: Mapping[str, Any], own: Mapping[str, str], where: str) -> Architecture:
     """`own` names the domain's networks."""
     return build({"name": "mlp", **spec}, Architecture, {**NETWORKS, **own}, where)
+
+
+def memoryless(spec: Mapping[str, Any], own: Mapping[str, str], where: str) -> Architecture:
+    """For a classifier, which judges each row by itself."""
+    if (architecture := make_architecture(spec, own, where)).memory:
+        raise InputError(f"{where}: {architecture.name} has a memory, which this filter can't keep")
+    return architecture
 
 
 class MLP(Architecture):
@@ -157,16 +171,17 @@ class InputLayer(nn.Module):
 
 
 @torch.no_grad()
-def blocks_of(network: nn.Module, rows: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor]]:
+def blocks_of(network: Forward, rows: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor]]:
     """The network's outputs for one slice of rows after another."""
     size = BLOCK if rows.shape[1] < 100 else BLOCK // 2
     for start in range(0, max(len(rows), 1), size):
         yield (block := slice(start, start + size)), network(rows[block])
 
 
-def outputs_of(network: nn.Module, rows: Floats) -> Floats:
+def outputs_of(network: nn.Module, rows: Floats, method: Forward | None = None) -> Floats:
+    """What the network, or another of its methods, makes of these rows."""
     device = next(network.parameters(), torch.empty(0)).device
-    parts = [part for _, part in blocks_of(network, torch.as_tensor(rows, device=device))]
+    parts = [part for _, part in blocks_of(method or network, torch.as_tensor(rows, device=device))]
     return (torch.cat(parts) if len(parts) > 1 else parts[0]).numpy(force=True)
 
 

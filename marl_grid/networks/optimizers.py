@@ -52,3 +52,9 @@ class Adam(Descent):
             amsgrad=False,
             maximize=False,
         )
+
+
+def clip_norm(gradients: list[Tensor], most: float) -> None:
+    """Scale them down in place, so that their joint norm is at most this."""
+    norm = torch.stack(torch._foreach_norm(gradients)).norm()
+    torch._foreach_mul_(gradients, (most / (norm + 1e-6)).clamp(max=1.0))

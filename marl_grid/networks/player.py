@@ -10,14 +10,16 @@ from torch import Tensor
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats
 from marl_grid.core.draws import Draws
-from marl_grid.core.features import Layout
+from marl_grid.core.features import Field, Layout
 from marl_grid.core.player import Decision, Player, confidence
 from marl_grid.core.simulation import MASK, ActionSpace, Simulation, option_counts
 from marl_grid.networks.architectures import Architecture, Masked, blocks_of, margins, outputs_of
 from marl_grid.networks.heads import Categorical, Gaussian, Head
+from marl_grid.networks.recurrent import Memory
 from marl_grid.networks.repeats import once_each
 
 COPIES = ".copies"  # after an observation's name: noisy copies of it, on a second axis
+MEMORY = ".memory"  # after a role's name: the state of a recurrent network, for each agent
 
 
 class NetworkPlayer(Player):
@@ -55,7 +57,14 @@ class NetworkPlayer(Player):
             self.head = Categorical(sizes)
         self.mask = layout.columns.get(role + MASK)  # where its features say what is allowed
         network = architecture.seeded(layout, self.head.outputs, seed)
-        self.network = (Masked(network, self.mask) if self.mask else network).eval()
+        self.inputs = layout  # of its network
+        if isinstance(network, Memory):
+            cells = Field(-np.inf, np.inf, shape=(architecture.memory,))
+            self.inputs = Layout(layout.fields | {role + MEMORY: cells})
+            network.head = Masked(network.head, self.mask) if self.mask else network.head
+        elif self.mask:
+            network = Masked(network, self.mask)
+        self.network = network.eval()
 
     @classmethod
     def untrained(
@@ -87,7 +96,7 @@ class NetworkPlayer(Player):
 
     def decide(self, observations: Arrays, draws: Draws) -> Decision:
         acting = observations[f"{self.role}.acts"]
-        features = self.layout.rows(observations, acting)
+        features = self.features(observations, acting)
         record: Arrays = {}
         if (outputs := self._smoothed(observations, acting)) is not None:
             chosen = self._from_outputs(outputs)
@@ -101,7 +110,29 @@ class NetworkPlayer(Player):
             actions = np.zeros((acting.size, *chosen.shape[1:]), chosen.dtype)
             actions[np.flatnonzero(acting)] = chosen
             chosen = actions
-        return Decision(chosen.reshape(acting.shape + chosen.shape[1:]), observations, record)
+        state = self.remembered(observations, acting, features)
+        return Decision(
+            chosen.reshape(acting.shape + chosen.shape[1:]), observations, record, state
+        )
+
+    def features(self, observations: Arrays, acting: Bools) -> Floats:
+        """Its network's inputs for the acting agents."""
+        if self.architecture.memory and self.role + MEMORY not in observations:
+            observations = observations | self._blank(acting)
+        return self.inputs.rows(observations, acting)
+
+    def remembered(self, observations: Arrays, acting: Bools, features: Floats) -> Arrays:
+        """The state that a decision leaves. An agent that sits the step out keeps its own."""
+        if not isinstance(self.network, Memory):
+            return {}
+        name = self.role + MEMORY
+        memory = observations[name].copy() if name in observations else self._blank(acting)[name]
+        if len(features):
+            memory[acting] = outputs_of(self.network, features, self.network.update)
+        return {name: memory}
+
+    def _blank(self, acting: Bools) -> Arrays:
+        return {self.role + MEMORY: np.zeros((*acting.shape, self.architecture.memory), np.float32)}
 
     def _smoothed(self, observations: Arrays, acting: Bools) -> Tensor | None:
         noisy = {
@@ -111,7 +142,7 @@ class NetworkPlayer(Player):
             return None
         copies = zip(*(part.swapaxes(0, 1) for part in noisy.values()), strict=True)
         views = (observations | dict(zip(noisy, copy, strict=True)) for copy in copies)
-        outputs = [outputs_of(self.network, self.layout.rows(view, acting)) for view in views]
+        outputs = [outputs_of(self.network, self.features(view, acting)) for view in views]
         return torch.from_numpy(np.mean(outputs, axis=0))
 
     def _from_outputs(self, outputs: Tensor) -> Array:
@@ -128,6 +159,21 @@ class NetworkPlayer(Player):
 
     def blocks(self, features: Floats) -> Iterator[tuple[slice, Tensor]]:
         return blocks_of(self.network, torch.from_numpy(features))
+
+    def encode(self, actions: Array) -> Array:
+        """The choices that stand for these actions, or for the nearest that its menu has."""
+        space, actions = self.actions, actions.reshape(len(actions), -1)
+        if isinstance(space, Box):
+            low, high = space.low.ravel(), space.high.ravel()
+            return (2 * (actions - low) / (high - low) - 1).astype(np.float32)
+        actions = np.rint(actions).astype(np.int64)
+        if self.table is None:
+            return actions
+        if self.table.dtype == bool:
+            return np.take_along_axis(self.table.cumsum(axis=1) - 1, actions.T, axis=1).T.clip(0)
+        distinct, places = np.unique(actions, return_inverse=True)
+        nearest = np.abs(self.table.ravel() - distinct[:, None]).argmin(axis=1)
+        return np.stack(np.unravel_index(nearest, self.table.shape), axis=1)[places.ravel()]
 
     def decode(self, choices: Array) -> Array:
         """The role's actions that these choices stand for."""

@@ -1,4 +1,7 @@
-"""Networks that read their first observation as a series. Other observations join at the end."""
+"""Networks that read their first observation as a series. Other observations join at the end.
+
+None of them remembers anything from one step to the next: `recurrent` does.
+"""
 
 from abc import abstractmethod
 from typing import Annotated, ClassVar

@@ -9,6 +9,7 @@ from marl_grid.core.errors import InputError
 from marl_grid.core.simulation import Simulation
 from marl_grid.evaluation.contest import Contest, Entrant
 from marl_grid.evaluation.games import Game, games_of
+from marl_grid.plan.adversaries import with_suite
 from marl_grid.plan.config import Config
 from marl_grid.policies import catalog
 from marl_grid.policies.lineup import Attack, Lineup, Seat
@@ -23,9 +24,11 @@ class Arena:
         self.simulation = simulation = self.environment.simulation
         budgets = config.budgets or list(simulation.threat.budgets)
         self.budgets = check_budgets(budgets, simulation, "budgets")
+        config = with_suite(config, simulation)
         self.attacks: dict[str, Attack] = {}
         resolved = {}
         for name, spec in config.attacks.items():
+            assert spec
             self.attacks[name] = attack = catalog.make_attack(spec, simulation, f"attacks.{name}")
             resolved[name] = attack.model_dump(mode="json")
         defaults = {"env": self.environment.settings, "budgets": budgets, "attacks": resolved}

@@ -15,6 +15,8 @@ from pydantic import (
 
 from marl_grid.core.settings import File, Settings, Several, Spec
 
+STANDARD = "standard"  # under `adversaries`: the environment's own suite
+
 
 def _plain_name(name: str) -> str:
     """Names become folders, CSV cells and parts of dotted keys."""
@@ -40,9 +42,37 @@ class Learning(Settings):
     network: Spec = {"name": "mlp"}
     menu: str | None = None  # by default, any of the role's actions
     reads: list[str] | None = Field(None, min_length=1)  # by default, the role's observations
-    start: str | None = None  # an earlier stage, whose network for this role it goes on from
+    # An earlier stage, whose network for this role it goes on from, or whose script it imitates.
+    # Of several, it takes the best on validation episodes.
+    start: str | list[str] | None = None
     # For a role that gives verdicts: set its threshold for this rate on validation episodes.
     false_alarms: float | None = Field(None, gt=0, lt=1)
+
+    @property
+    def starts(self) -> list[str]:
+        return [self.start] if isinstance(self.start, str) else self.start or []
+
+
+class Training(Settings):
+    """The keys that a stage and an attacker's recipe share."""
+
+    name: Name
+    env: dict[str, Any] = {}  # settings that differ while it fits and trains
+    budgets: Budgets | None = None  # likewise
+    learn: dict[str, Annotated[Learning, BeforeValidator(lambda given: given or {})]] = {}
+    algorithm: Spec | None = None  # by default, ppo
+    steps: int | None = Field(None, ge=1, le=10**12)  # decisions of the roles that learn, at most
+    patience: int | None = Field(None, ge=1, le=10**12)  # steps without a gain on validation
+    search: list[Spec] = Field([], max_length=100)  # the attacker's scripts, with spans
+    validation_episodes: int | None = Field(None, ge=2, le=100_000)
+    ranked: bool = True  # else it is only a step on the way, and stays out of the evaluation
+
+
+class Adversary(Training):
+    """How to make an attacker against each defense."""
+
+    starts: int = Field(1, ge=1, le=100)  # the first is the best script, if it searches
+    against: Several[str] = []  # stages; by default, every defense
 
 
 class LeagueSettings(Settings):
@@ -56,8 +86,7 @@ class LeagueSettings(Settings):
     episodes: int = Field(200, ge=2, le=100_000)  # for each payoff
 
 
-class Stage(Settings):
-    name: Name
+class Stage(Training):
     league: LeagueSettings | None = None
     # Take this stage, already trained, from an earlier run.
     run: File | None = None
@@ -69,12 +98,7 @@ class Stage(Settings):
     # Names from `attacks`, or earlier stages that trained the attacker. They take turns.
     attack: Several[str] = Field([], max_length=100)
     operator: dict[str, Any] = {}  # the operator's settings, which are part of this defense
-    env: dict[str, Any] = {}  # settings that differ while this stage fits and trains
-    budgets: Budgets | None = None  # likewise
     substitute: bool = False  # its defenders are the attacker's model of the real ones
-    learn: dict[str, Annotated[Learning, BeforeValidator(lambda given: given or {})]] = {}
-    algorithm: Spec | None = None  # by default, ppo
-    steps: int | None = Field(None, ge=1, le=10**12)  # decisions of the roles that learn
 
     @property
     def saved_as(self) -> list[str]:
@@ -99,8 +123,10 @@ class Stage(Settings):
             raise ValueError("run_stage and run_trial need run")
         if self.learn and not self.steps:
             raise ValueError("a stage that learns needs steps")
-        if not self.learn and (self.steps or self.algorithm):
-            raise ValueError("steps and algorithm need a role under learn")
+        if not self.learn and (self.steps or self.algorithm or self.patience):
+            raise ValueError("steps, patience and algorithm need a role under learn")
+        if self.search and (self.learn or self.attack):
+            raise ValueError("a stage that searches has neither learn nor attack")
         return self
 
 
@@ -173,7 +199,9 @@ class Config(Settings):
     wait: float = Field(600, ge=0)  # seconds, for room on a cluster
     checkpoint_seconds: float = Field(30, ge=0)
     stages: list[Stage] = Field(min_length=1, max_length=1000)
-    attacks: dict[Name, Spec] = Field({}, max_length=1000)  # those that need no training
+    # Those that need no training. None removes one of the standard suite's.
+    attacks: dict[Name, Spec | None] = Field({}, max_length=1000)
+    adversaries: list[dict[str, Any]] = Field([], max_length=100)  # recipes, or the standard suite
     evaluation: Evaluation = Field(default_factory=lambda: Evaluation())
 
     @field_validator("seed", mode="before")
@@ -187,11 +215,26 @@ class Config(Settings):
 
     @field_validator("attacks", mode="before")
     @classmethod
-    def _drop_null(cls, attacks: Any) -> Any:
-        """So that `attacks.fgsm=null` removes a preset's attack."""
-        if not isinstance(attacks, dict):
-            return attacks or {}
-        return {name: spec for name, spec in attacks.items() if spec is not None}
+    def _none_or_more(cls, attacks: Any) -> Any:
+        return attacks or {}
+
+    @field_validator("adversaries", mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        """One name or recipe, a list of them, or recipes by their names."""
+        if isinstance(given, dict) and "name" not in given:
+            given = [
+                {"name": name} | (own or {}) if isinstance(own, dict | None) else own
+                for name, own in given.items()
+            ]
+        items = given if isinstance(given, list) else [given] if given else []
+        recipes = [{"name": item} if isinstance(item, str) else item for item in items]
+        for recipe in recipes:
+            if not (isinstance(recipe, dict) and isinstance(recipe.get("name"), str)):
+                raise ValueError(f"should be {STANDARD}, or recipes that each have a name")
+            if len(recipe) == 1 and recipe["name"] != STANDARD:
+                raise ValueError(f"'{recipe['name']}' is neither {STANDARD} nor a whole recipe")
+        return recipes
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -18,6 +18,7 @@ from marl_grid.plan.presets import presets
 
 CONFIG = "config.yaml"  # in a run's folder
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 20, 100_000
+_NAMED = "stages", "adversaries"  # lists whose items have names
 
 
 class _Loader(yaml.SafeLoader):
@@ -98,9 +99,9 @@ def dump_config(config: Config) -> str:
 
 
 def changes(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
-    """The old and new value of each key that differs. Stages go by their names."""
+    """The old and new value of each key that differs. Stages and recipes go by their names."""
     was, now = (
-        dict(leaves(tree | {"stages": {stage["name"]: stage for stage in tree["stages"]}}))
+        dict(leaves(tree | {key: {own["name"]: own for own in tree[key]} for key in _NAMED}))
         for tree in (old.model_dump(mode="json"), new.model_dump(mode="json"))
     )
     return {key: pair for key in was | now if (pair := (was.get(key), now.get(key)))[0] != pair[1]}
@@ -145,11 +146,13 @@ def assign(tree: Any, key: str, value: Any) -> None:
             child = {"name": child}
         elif not isinstance(child, dict | list):
             raise InputError(f"{key}: '{part}' is a single value, and has no keys")
+        if node is tree and part == "adversaries" and "name" in child:
+            child = [child]
         node[place] = child
         node = child
-    if path == ["attacks"] and value is None and last not in node:
+    if path == ["attacks"] and value is None and last not in node and not tree.get("adversaries"):
         raise InputError(f"{key}: there is no such attack to remove. {suggest(last, node)}")
-    if path == ["stages"] and isinstance(value, dict) and isinstance(node, list):
+    if len(path) == 1 and path[0] in _NAMED and isinstance(value, dict) and isinstance(node, list):
         with suppress(InputError):
             node[_place(node, last, key)] = value
             return

@@ -11,10 +11,12 @@ from marl_grid.core.draws import derive
 from marl_grid.core.errors import InputError, located, suggest
 from marl_grid.core.filter import Filter
 from marl_grid.core.keys import code_digests, file_digests, key_of, leaves, without_paths
+from marl_grid.core.player import Script
 from marl_grid.core.settings import Component, dotted
 from marl_grid.evaluation.contest import NONE
 from marl_grid.evaluation.league import Pools
 from marl_grid.networks.player import NetworkPlayer
+from marl_grid.plan.adversaries import attempts
 from marl_grid.plan.arena import Arena, check_budgets
 from marl_grid.plan.config import Config, Stage
 from marl_grid.plan.graph import BorrowedNode, Node, PayoffNode, StageNode, SummaryNode
@@ -51,13 +53,24 @@ class Plan(Arena):
                 stage = _resolved(self._add(stage, where))
             stages.append(stage)
         self.config = self.config.model_copy(update={"stages": stages})
+        for stage, where, seeded_as in attempts(self.config, self.simulation, dict(self.drafts)):
+            if stage.name.lower() in map(str.lower, [*self.drafts, *self.attacks]):
+                raise InputError(f"{where}: makes the stage '{stage.name}', and that name is taken")
+            self._add(stage, where, seeded_as=seeded_as)
         for name in self.attacks:
             self.entrant(name, self.drafts)
         if all(draft.substitute for draft in self.drafts.values()):
             raise InputError("stages: all are the attacker's substitutes, so nothing is defended")
+        if not any(draft.ranked and not draft.substitute for draft in self.drafts.values()):
+            raise InputError("stages: none is ranked, so there is nothing to evaluate")
 
     def _add(
-        self, stage: Stage, where: str, pools: Pools | None = None, interim: bool = False
+        self,
+        stage: Stage,
+        where: str,
+        pools: Pools | None = None,
+        interim: bool = False,
+        seeded_as: str = "",
     ) -> Setup:
         self._check_attacks(stage.attack, f"{where}.attack")
         named = [stage.base, *(s.get("name") for s in stage.players.values() if len(s) == 1)]
@@ -67,7 +80,9 @@ class Plan(Arena):
         simulation, env = environment.simulation, environment.public
         budgets = check_budgets(stage.budgets or self.budgets, simulation, f"{where}.budgets")
         attacks = {name: self.attacks[name] for name in stage.attack if name in self.attacks}
-        recipe = Recipe(stage, where, self.config, simulation, env, budgets, attacks, pools)
+        recipe = Recipe(
+            stage, where, self.config, simulation, env, budgets, attacks, pools, seeded_as
+        )
         setup = self.setups[stage.name] = set_up(recipe, self.drafts, {})
         _check(setup)
 
@@ -75,7 +90,7 @@ class Plan(Arena):
             [
                 *sources,
                 *self._attack_inputs(stage.attack),
-                *(learning.start for learning in stage.learn.values()),
+                *(name for learning in stage.learn.values() for name in learning.starts),
                 *(name for screen in setup.filters for name in self._filter_inputs(screen)),
             ]
         )
@@ -83,7 +98,7 @@ class Plan(Arena):
         if pools and not pools.latest:
             inputs += pools.cells()
         draft = setup.lineup()
-        code = code_digests([components := draft.components(), env])
+        code = code_digests([components := [*draft.components(), *stage.search], env])
         settings = _settings(setup) | {"env": environment.chosen, "operator": operator}
         course = self._key(inputs, settings, code, pools)
         key = key_of(course, stage.steps)
@@ -93,7 +108,7 @@ class Plan(Arena):
         trained_in = draft.origin.trained_in | dict.fromkeys(parts, env)
         # A league may leave members out of its mixture, and their files with them.
         files = () if pools else tuple(sorted(set(file_digests(components).values())))
-        learns = bool(parts or stage.learn)
+        learns = bool(parts or stage.learn or stage.search)
         if stage.env and not learns:
             self.warnings.append(
                 f"{where}.env does nothing, since this stage learns nothing. Settings that are "
@@ -102,7 +117,8 @@ class Plan(Arena):
         own = simulation.data.fitted_on if learns else np.empty(0, np.int64)
         self.drafts[stage.name] = draft = replace(
             draft,
-            learned=tuple(stage.learn),
+            learned=(str(simulation.threat.attacker),) if stage.search else tuple(stage.learn),
+            ranked=stage.ranked,
             record=simulation.data.facts | {"fitted_on": np.unique(np.concatenate([own, *data]))},
             interim=interim,
             operator=operator,
@@ -174,7 +190,9 @@ class Plan(Arena):
                 f"operator's settings in a further stage, with base: {stage.name}"
             )
         key = key_of(fingerprint(lineup))
-        self.drafts[stage.name] = lineup = replace(lineup, origin=replace(lineup.origin, key=key))
+        self.drafts[stage.name] = lineup = replace(
+            lineup, ranked=stage.ranked, origin=replace(lineup.origin, key=key)
+        )
         self.nodes[stage.name] = BorrowedNode(stage.name, (), key, key, pack(lineup))
 
     def _operator(
@@ -234,8 +252,9 @@ def _check(setup: Setup) -> None:
             try_filter(screen, simulation)
     if any(screen.last for screen in lineup.filters[:-1]):
         raise InputError(f"{where}: smoothing must be the last filter, inherited ones included")
-    if lineup.substitute and not isinstance(lineup.players.get(victim), NetworkPlayer):
-        raise InputError(f"{where}: a substitute needs a network for '{victim}'")
+    model = lineup.players.get(victim)
+    if lineup.substitute and (not isinstance(model, NetworkPlayer) or model.architecture.memory):
+        raise InputError(f"{where}: a substitute needs a network without memory for '{victim}'")
     attacks = [attack for attack in setup.attacks if attack]
     for name, entrant in zip(recipe.stage.attack, attacks, strict=True):
         if not (setup.before if setup.filters else lineup).exposed_to(simulation, entrant.attack):
@@ -256,9 +275,11 @@ def _resolved(setup: Setup) -> Stage:
     """The stage with every default filled in."""
     stage = setup.recipe.stage
     networks = {
-        role: own.model_copy(update={"network": player.architecture.model_dump(mode="json")})
+        role: stage.learn[role].model_copy(
+            update={"network": player.architecture.model_dump(mode="json")}
+        )
         for role, player in setup.learners.items()
-        if not (own := stage.learn[role]).start
+        if all(isinstance(start, Script) for start in setup.starts.get(role, ()))
     }
     defaults = {
         "filters": [screen.model_dump(mode="json") for screen in setup.filters],

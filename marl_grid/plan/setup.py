@@ -8,12 +8,14 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from marl_grid.core.arrays import Floats
-from marl_grid.core.chain import Match
+from marl_grid.core.chain import Episodes, Match
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import InputError, located, suggest
 from marl_grid.core.filter import Filter
-from marl_grid.core.player import SCRIPTS
+from marl_grid.core.player import SCRIPTS, Script
 from marl_grid.core.settings import build
 from marl_grid.core.simulation import Simulation
 from marl_grid.evaluation.contest import Entrant
@@ -21,6 +23,7 @@ from marl_grid.evaluation.league import Pools
 from marl_grid.networks.architectures import make_architecture
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.plan.config import Config, Learning, Stage
+from marl_grid.plan.search import Family
 from marl_grid.policies import catalog
 from marl_grid.policies.lineup import Attack, Lineup, Seat
 from marl_grid.policies.mixture import MixedFilters, Mixture
@@ -31,6 +34,7 @@ from marl_grid.training.job import Job
 from marl_grid.training.methods import Method
 
 Stages = Mapping[str, Lineup]
+VALIDATION_EPISODES = 500
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,15 @@ class Recipe:
     budgets: list[float]
     attacks: Mapping[str, Attack]  # the untrained ones that it names
     pools: Pools | None = None  # in a league: whom it meets
+    seeded_as: str = ""  # by default, its name
 
     def seed(self, *labels: str) -> int:
-        return derive(self.config.seed[0], self.stage.name, *labels)
+        return derive(self.config.seed[0], self.seeded_as or self.stage.name, *labels)
+
+    def validation(self) -> Episodes:
+        """Those on which it picks a script or a start, and decides when to stop."""
+        numbers = np.arange(self.stage.validation_episodes or VALIDATION_EPISODES)
+        return Episodes(self.seed(), "validation", numbers, self.budgets)
 
 
 @dataclass(frozen=True)
@@ -59,12 +69,17 @@ class Setup:
     attacks: list[Entrant | None]
     shares: Floats | None  # of the episodes for each attack; by default, equal
     method: Method | None
+    starts: dict[str, list[NetworkPlayer | Script]]  # by role, for those that go on from others
+    families: list[Family]  # the attacker's scripts, to be searched
 
     def lineup(self, filters: list[Filter] | None = None) -> Lineup:
         """`filters` are its own, once they are fitted."""
+        players = self.before.players | self.learners
+        for family in self.families[:1]:  # until the search has picked one
+            players[str(self.recipe.simulation.threat.attacker)] = family.script(family.first)
         return replace(
             self.before,
-            players=self.before.players | self.learners,
+            players=players,
             filters=self.before.filters + (self.filters if filters is None else filters),
         )
 
@@ -87,6 +102,7 @@ class Setup:
             budgets=self.recipe.budgets,
             seed=self.recipe.seed(),
             shares=self.shares,
+            patience=stage.patience,
             **self.recipe.config.model_dump(include={"workers", "learners", "gpus", "threads"}),
         )
 
@@ -111,12 +127,22 @@ def set_up(recipe: Recipe, stages: Stages, payoffs: Mapping[str, Floats]) -> Set
     method = None
     if stage.learn:
         method = build(stage.algorithm or {"name": "ppo"}, Method, ALGORITHMS, f"{where}.algorithm")
-    learners = {role: _learner(recipe, role, stages) for role in stage.learn if role not in seats}
+    starts = {role: _starts(recipe, role, stages) for role, own in stage.learn.items() if own.start}
+    learners = {
+        role: _learner(recipe, role, starts.get(role, []))
+        for role in stage.learn
+        if role not in seats
+    }
     for role, player in (learners | seats).items():
         assert method
         with located(f"{where}.learn.{role}"):
             method.check(player)
-    return Setup(recipe, before, filters, learners, attacks, shares, method)
+            if player.architecture.memory and not method.trains_memory:
+                raise InputError("a network with memory needs ppo, without robustness")
+    families = [
+        Family(spec, simulation, f"{where}.search.{n}") for n, spec in enumerate(stage.search)
+    ]
+    return Setup(recipe, before, filters, learners, attacks, shares, method, starts, families)
 
 
 def inherit(recipe: Recipe, stages: Stages) -> Lineup:
@@ -201,7 +227,7 @@ def _filters(recipe: Recipe, stages: Stages) -> tuple[list[Filter], dict[str, Ne
     return filters, seats
 
 
-def _learner(recipe: Recipe, role: str, stages: Stages) -> NetworkPlayer:
+def _learner(recipe: Recipe, role: str, starts: list[NetworkPlayer | Script]) -> NetworkPlayer:
     simulation, learning = recipe.simulation, recipe.stage.learn[role]
     roles, key = simulation.roles, f"{recipe.where}.learn.{role}"
     if role not in roles:
@@ -211,8 +237,17 @@ def _learner(recipe: Recipe, role: str, stages: Stages) -> NetworkPlayer:
         )
     if learning.false_alarms and not roles[role].graded:
         raise InputError(f"{key}.false_alarms: '{role}' gives no verdicts")
-    if learning.start:
-        return _continued(recipe, role, stages, f"{key}.start")
+    if networks := [start for start in starts if isinstance(start, NetworkPlayer)]:
+        if learning.menu or learning.reads or learning.network != Learning().network:
+            raise InputError(
+                f"{key}.start: brings its own network, menu and reads. Leave those out."
+            )
+        if (
+            len({(n.architecture.model_dump_json(), n.menu, *n.layout.fields) for n in networks})
+            > 1
+        ):
+            raise InputError(f"{key}.start: these stages' networks, menus or reads differ")
+        return networks[0]
     if learning.menu is not None and learning.menu not in roles[role].menus:
         hint = suggest(learning.menu, roles[role].menus)
         raise InputError(f"{key}.menu: unknown menu '{learning.menu}'. {hint}")
@@ -222,19 +257,23 @@ def _learner(recipe: Recipe, role: str, stages: Stages) -> NetworkPlayer:
         learning.network, simulation.catalog.networks, f"{key}.network"
     )
     with located(f"{key}.network"):
-        return NetworkPlayer.untrained(
+        player = NetworkPlayer.untrained(
             simulation, role, architecture, learning.menu, recipe.seed(role), learning.reads
         )
-
-
-def _continued(recipe: Recipe, role: str, stages: Stages, where: str) -> NetworkPlayer:
-    learning = recipe.stage.learn[role]
-    source = earlier(stages, str(learning.start), where)
-    if not isinstance(player := source.players.get(role), NetworkPlayer):
-        raise InputError(f"{where}: '{learning.start}' has no network for '{role}'")
-    if learning.menu or learning.reads or learning.network != Learning().network:
-        raise InputError(f"{where}: brings its own network, menu and reads. Leave those out.")
-    source.check_fit(recipe.simulation, recipe.env["name"], where)
-    player = deepcopy(player.sized_for(recipe.simulation))
-    player.threshold = None if player.threshold is None else 0.0
+    if starts and architecture.head(player.layout):
+        raise InputError(f"{key}.start: the network {architecture.name} can't imitate a script")
     return player
+
+
+def _starts(recipe: Recipe, role: str, stages: Stages) -> list[NetworkPlayer | Script]:
+    where, found = f"{recipe.where}.learn.{role}.start", list[NetworkPlayer | Script]()
+    for name in recipe.stage.learn[role].starts:
+        source = earlier(stages, name, where)
+        if not isinstance(player := source.players.get(role), NetworkPlayer | Script):
+            raise InputError(f"{where}: '{name}' has no network or script for '{role}'")
+        source.check_fit(recipe.simulation, recipe.env["name"], where)
+        if isinstance(player, NetworkPlayer):
+            player = deepcopy(player.sized_for(recipe.simulation))
+            player.threshold = None if player.threshold is None else 0.0
+        found.append(player)
+    return found

@@ -69,7 +69,8 @@ class StoredRun:
     def edited(self) -> list[str]:
         """In words, what has changed of the code and files that its own components rest on."""
         named = [
-            t.config.model_dump(mode="json", include={"stages", "attacks"}) for t in self.trials
+            t.config.model_dump(mode="json", include={"stages", "attacks", "adversaries"})
+            for t in self.trials
         ]
         then = self.record.data
         files = any(
@@ -84,8 +85,14 @@ class StoredRun:
     def stage_folder(self, trial: int, name: str) -> Path:
         return storage.stage_folder(self.folder, name, trial=trial)
 
+    def stages(self, trial: int) -> list[str]:
+        """The config's, and those that its adversaries make. Other nodes' names have a colon."""
+        nodes = (key.partition("/") for key in self.record.keys)
+        made = [name for number, _, name in nodes if number == str(trial) and ":" not in name]
+        return list(dict.fromkeys([*self.trials[trial].saved_as, *made]))
+
     def finished(self, trial: int) -> list[str]:
-        names = self.trials[trial].saved_as
+        names = self.stages(trial)
         return [name for name in names if storage.is_saved(self.stage_folder(trial, name))]
 
     def read(self, trial: int, name: str) -> Packed:

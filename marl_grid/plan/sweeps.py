@@ -27,11 +27,11 @@ def goal(sweep: Sweep, arena: Arena, lineups: dict[str, Lineup]) -> Goal:
     if not sweep.metric:
         if simulation.threat.attacker in lineups[stage].learned:
             # Where the sweep is over a defense, the attacker that adapts to it is only its test.
-            place, own = next(
-                (n, s) for n, s in enumerate(arena.config.stages) if stage in s.saved_as
-            )
-            part = ".league.attacker" if own.league else ""
-            prefixes = tuple(f"stages.{name}{part}." for name in (own.name, place))
+            prefixes: tuple[str, ...] = ("adversaries.",)
+            for place, own in enumerate(arena.config.stages):
+                if stage in own.saved_as:
+                    part = ".league.attacker" if own.league else ""
+                    prefixes = tuple(f"stages.{name}{part}." for name in (own.name, place))
             varied = any(f"{key}.".startswith(prefixes) for key in sweep.keys)
             return Goal(stage, simulation.threat.stake.metric, -1 if varied else 1)
         return Goal(stage, simulation.presentation.headline, simulation.presentation.headline_sign)

@@ -35,6 +35,7 @@ class Lineup:
         default_factory=dict
     )  # facts of its data, and all that it is `fitted_on`
     interim: bool = False  # a league's, on the way to its defense
+    ranked: bool = True  # whether it plays in evaluations at all
     operator: dict[str, Any] = field(default_factory=dict)  # its own settings, by dotted key
     origin: Origin = field(default_factory=Origin)
 
@@ -55,6 +56,12 @@ class Lineup:
             role: seat for role, seat in self.players.items() if role != simulation.threat.attacker
         }
         return replace(self, players=players, learned=())
+
+    def guarded(self, simulation: Simulation) -> bool:
+        """Whether anything defends these defenders."""
+        idle = (seat == default_script(simulation, role) for role, seat in self.players.items())
+        own = bool(self.filters or self.operator)
+        return own or (simulation.threat.players_defend and not all(idle))
 
     def match(
         self, simulation: Simulation, attack: Attack | None = None, substitute: Player | None = None

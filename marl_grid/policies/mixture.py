@@ -79,9 +79,13 @@ class MixedPlayer(Player):
 
     def decide(self, observations: Arrays, draws: Draws) -> Decision:
         actions: Arrays = {}
+        state: Arrays = {}
         for member, rows, seen, own in self.mixture.parts(observations, draws):
-            _scatter(actions, "", rows, self.players[member].act(seen, own), len(draws.episodes))
-        return Decision(actions[""], observations)
+            decision = self.players[member].decide(seen, own)
+            _scatter(actions, "", rows, decision.actions, len(draws.episodes))
+            for name, values in decision.state.items():
+                _scatter(state, f"{_MEMBER}{member}/{name}", rows, values, len(draws.episodes))
+        return Decision(actions[""], observations, state=state)
 
 
 class MixedFilters(Filter):

@@ -48,16 +48,19 @@ class Policy:
                     raise InputError(f"this defense includes {key}={value}: make the env with that")
             self._player = self.lineup.match(env.simulation).players[self.role]
             self._filters = FilterChain(self.lineup.filters, env.simulation.knowledge)
-            self._rollout, self._step = rollout, -1
+            self._rollout, self._step, self._state = rollout, -1, dict[str, Any]()
         if step != self._step:
-            if self.lineup.filters and step != self._step + 1:
-                raise InputError("this policy's filters must see every step: call act() in each")
-            self._seen, *_ = self._filters.commit(rollout.sent, rollout.filter_draws())
+            if (self.lineup.filters or self._state) and step != self._step + 1:
+                raise InputError("this policy must see every step: call act() in each")
+            self._seen, *_ = self._filters.commit(
+                rollout.sent | self._state, rollout.filter_draws()
+            )
             self._step = step
             if env.simulation.acts_on and self.role in env.simulation.defenders:
                 names = (*env.simulation.acts_on, f"{self.role}.acts")
                 rollout.observations = rollout.observations | {n: self._seen[n] for n in names}
-        actions = self._player.act(self._seen, rollout.player_draws(self.role))[0]
+        decision = self._player.decide(self._seen, rollout.player_draws(self.role))
+        actions, self._state = decision.actions[0], dict(decision.state)
         if env.simulation.roles[self.role].graded:
             actions = (actions > 0.5).astype(np.int64)
         acts = self._seen[f"{self.role}.acts"][0]
@@ -68,7 +71,11 @@ class Policy:
 
     def _act_on_vectors(self, vectors: ArrayLike) -> Any:
         player = self.lineup.players[self.role]
-        if self.lineup.filters or not isinstance(player, NetworkPlayer):
+        if (
+            self.lineup.filters
+            or not isinstance(player, NetworkPlayer)
+            or player.architecture.memory
+        ):
             raise InputError("this policy needs more than one agent's observation: call act(env)")
         features, width = np.array(vectors), player.layout.width
         if features.shape[-1:] != (width,) or not np.isfinite(features).all():
@@ -106,8 +113,11 @@ def _lineup(run: Path, role: str, stage: str | None, trial: int | None) -> Lineu
         return load_lineup(run)
     if stage is not None:
         return load_stage(run, stage, trial)
+    saved = {name: read_packed(path) for name, path in saved_stages(run, trial).items()}
     learned = {
-        name: read_packed(path).head.learned for name, path in saved_stages(run, trial).items()
+        name: [role for role in head.learned if "script" not in body["players"].get(role, ())]
+        for name, (head, body, _) in saved.items()
+        if head.ranked
     }
     trained = [name for name, roles in learned.items() if role in roles]
     if len(trained) > 1:

@@ -21,7 +21,7 @@ from marl_grid.policies.provenance import Origin
 
 DESCRIPTION, WEIGHTS, RECORD = "lineup.json", "weights.safetensors", "run.json"
 _REMAKE = "Resuming its run makes it again"
-_HEAD = "env", "learned", "substitute", "interim", "operator", "origin"
+_HEAD = "env", "learned", "substitute", "interim", "ranked", "operator", "origin"
 _BODY = "players", "filters", "mixtures"
 
 
@@ -30,6 +30,7 @@ class _Description(Saved):
     learned: tuple[str, ...]
     substitute: bool
     interim: bool
+    ranked: bool = True
     operator: dict[str, Any] = {}
     origin: Origin = Origin()
     players: dict[str, Any]

@@ -62,7 +62,11 @@ def heat_map(results: Crossplay) -> Figure:
 def damage_curves(results: Crossplay) -> Figure:
     """A panel per defense: the untrained attacks, the attackers that adapted, and its worst."""
     contest = results.contest
-    controls = [name for name, entrant in contest.attacks.items() if not entrant.learned]
+    controls = [
+        name
+        for name, entrant in contest.attacks.items()
+        if not (entrant.learned or entrant.adapted_to)
+    ]
     figure, places = panels(len(contest.defenses), columns=2, height=3.0, sharey=True)
     shared = {}
     for axes, defense in zip(places, contest.defenses, strict=True):

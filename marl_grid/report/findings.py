@@ -96,7 +96,7 @@ def _harm(results: Crossplay, defense: str) -> list[str]:
     _, stake, verb, link = results.simulation.threat.stake
     setting = "Undefended" if defense == NONE else f"Against {defense}"
     found = []
-    for attack in results.contest.adapted(defense):
+    for attack in results.contest.trained(defense):
         cell = Cell(attack, budget, defense)
         profit = (str(results.simulation.threat.attacker), "utility")
         honest = results.figures[Cell(NONE, 0.0, defense)][profit].value
@@ -134,7 +134,7 @@ def _verdict(results: Crossplay, defense: str) -> str:
     contest, victim, budget = results.contest, results.simulation.threat.victim, results.budgets[-1]
     calm = results.figures[Cell(NONE, 0.0, defense)]
     parts = []
-    for attack in contest.adapted(defense):
+    for attack in contest.trained(defense):
         rivals = contest.rivals(attack)
         worst, undefended = (results.worst(rivals, budget, name) for name in (defense, NONE))
         assert worst

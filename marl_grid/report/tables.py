@@ -31,6 +31,9 @@ def defense_table(results: Crossplay) -> Table:
                 f"{defense} (trained with {other})" if other else defense,
                 worst or "–",
                 results.damage(Cell(WORST, budget, defense)).show() if worst else "–",
+                _show(results.cost_to_attacker(Cell(WORST, budget, defense)), digits=2)
+                if worst
+                else "–",
                 by_sign(gap, f"{gap.value:.1f}", f"{gap.value:.1f}", "within noise")
                 if gap
                 else "–",
@@ -39,7 +42,15 @@ def defense_table(results: Crossplay) -> Table:
                 "yes" if contest.adapted(defense) else "NO",
             ]
         )
-    header = ["Defense", "Worst attack", "Damage %", "Behind best", "Cost %", "False alarms %"]
+    header = [
+        "Defense",
+        "Worst attack",
+        "Damage %",
+        "Attacker's loss",
+        "Behind best",
+        "Cost %",
+        "False alarms %",
+    ]
     title = (
         f"Defenses by their worst case: damage to {results.simulation.threat.stake.words} at "
         f"budget {budget:g}, and the cost to {cost_words(results)} when nobody attacks"
@@ -66,7 +77,11 @@ def comparison_tables(results: Crossplay) -> list[Table]:
         return []
     calm = {name: Cell(NONE, 0.0, name) for name in contest.defenses | contest.baselines}
     tables = [_figures_table(results, "Compared when nobody attacks", "Defense", calm)]
-    for attack in [name for name, entrant in contest.attacks.items() if not entrant.learned][:1]:
+    for attack in [
+        name
+        for name, entrant in contest.attacks.items()
+        if not (entrant.learned or entrant.adapted_to)
+    ][:1]:
         cells = {name: Cell(attack, budget, name) for name in contest.defenses}
         title = f"Compared under {attack}, at budget {budget:g}"
         tables.append(_figures_table(results, title, "Defense", cells))
@@ -123,18 +138,18 @@ def league_table(name: str, seeds: list[list[Round]]) -> Table:
 def _figures_table(results: Crossplay, title: str, label: str, cells: dict[str, Cell]) -> Table:
     simulation = results.simulation
     found = {name: results.figures[cell] for name, cell in cells.items() if cell in results.figures}
-    usual = [
-        (str(simulation.threat.attacker), "utility"),
-        *((r, "recall") for r in simulation.defenders),
-    ]
-    damages = [(role, "damage_percent") for role in simulation.defenders]
+    loss = str(simulation.threat.attacker), "damage"
+    usual = [(role, "recall") for role in simulation.defenders]
+    harmed = dict.fromkeys([simulation.threat.victim, *simulation.defenders])
+    damages = [*((role, "damage_percent") for role in harmed), loss]
     keys = [
         key
         for key in (*damages, *(simulation.presentation.columns or usual))
         if any(key in figures and not isnan(figures[key].value) for figures in found.values())
     ]
     rows = [[name, *(_brief(figures.get(key)) for key in keys)] for name, figures in found.items()]
-    return Table(title, [label, *(" ".join(key).replace("_", " ") for key in keys)], rows)
+    names = ["attacker's loss" if key == loss else " ".join(key).replace("_", " ") for key in keys]
+    return Table(title, [label, *names], rows)
 
 
 def _brief(figure: Estimate | None) -> str:

@@ -143,7 +143,9 @@ def _configs(paper: Paper, overrides: Sequence[str], quick: bool) -> dict[str, C
 
 def _parts(config: Config) -> dict[str, object]:
     """What a paper's tables take for granted."""
-    parts: dict[str, object] = {f"attacks.{a}": s.get("name") for a, s in config.attacks.items()}
+    parts: dict[str, object] = {
+        f"attacks.{a}": s.get("name") for a, s in config.attacks.items() if s
+    }
     for stage in config.stages:
         networks = {role: own.network.get("name") for role, own in stage.learn.items()}
         components = [spec.get("name") for spec in (stage.algorithm or {}, *stage.filters)]

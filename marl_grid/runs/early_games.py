@@ -33,6 +33,6 @@ class EarlyGames:
     def _finished(self, trial: int) -> dict[str, Lineup]:
         known = self._lineups.pop(trial, {})
         lineups = {n: known.get(n) or self.run.load(trial, n) for n in self.run.finished(trial)}
-        if len(lineups) < len(self.run.trials[trial].saved_as):
+        if len(lineups) < len(self.run.stages(trial)):
             self._lineups[trial] = lineups
         return lineups

@@ -26,7 +26,9 @@ class Entry:
         for run, trial, suffix in sources:
             if not (finished := run.finished(trial.number)):
                 raise InputError(f"{run.folder}: holds no finished stage of a run")
-            self.unfinished += [name + suffix for name in trial.saved_as if name not in finished]
+            self.unfinished += [
+                name + suffix for name in run.stages(trial.number) if name not in finished
+            ]
             for name in finished:
                 lineup = run.load(trial.number, name, arena.environment)
                 where = f"{run.folder}, stage '{name}'"

@@ -154,7 +154,7 @@ class Evaluator:
         """Among several trials, only whole ones can be compared."""
         if len(run.trials) == 1:
             return run.trials
-        rest = {t.number: t for t in run.trials if run.finished(t.number) != t.saved_as}
+        rest = {t.number: t for t in run.trials if run.finished(t.number) != run.stages(t.number)}
         if len(rest) == len(run.trials):
             raise InputError(f"{run.folder}: has no finished trial. Try marl-grid resume.")
         if named := ", ".join(map(str, rest.values())):
@@ -177,7 +177,12 @@ class Evaluator:
         for rows, *sources in zip(self.curves, *(entry.sources for entry in seeds), strict=True):
             rows = rows[rows.trial.isin([source.trial.number for source in sources])]
             curves.append(rows.assign(stage=rows["stage"] + sources[0].suffix))
-        return pd.concat(curves)
+        progress = pd.concat(curves)
+        role = seeds[0].arena.simulation.threat.attacker
+        starts = [
+            n for n, own in seeds[0].lineups.items() if role in own.learned and not own.ranked
+        ]
+        return progress[~progress.stage.isin(starts)]
 
 
 def _play(games: list[Game], known: dict[str, Environment], place: int) -> Scores:

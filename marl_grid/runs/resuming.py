@@ -24,6 +24,7 @@ def check_changes(run: StoredRun, experiment: Experiment, now: Record) -> list[s
     if run.config.seed != new.seed:
         raise InputError("seed: can't change in a run that has begun")
     known = {f"stages.{stage.name}" for stage in run.config.stages}
+    known |= {f"adversaries.{recipe['name']}" for recipe in run.config.adversaries}
     known |= {f"attacks.{name}" for name in run.config.attacks}
     # A setting that a later release added is no change, as long as it has its default.
     envs = [run.config.env, *(plan.environment.chosen for plan in experiment.plans)]
@@ -31,9 +32,13 @@ def check_changes(run: StoredRun, experiment: Experiment, now: Record) -> list[s
     for key, (first, second) in changes(run.config, new).items():
         if key.startswith("env.") and key not in given:
             continue
-        if key.startswith(("stages.", "attacks.")) and ".".join(key.split(".")[:2]) not in known:
+        section, *inner = key.split(".")
+        if (
+            section in ("stages", "adversaries", "attacks")
+            and ".".join([section, *inner[:1]]) not in known
+        ):
             continue
-        part = key.split(".")[2:] if key.startswith("stages.") else []
+        part = inner[1:] if section in ("stages", "adversaries") else []
         paths = [str(user_path(str(value)).absolute()) for value in (first, second)]
         if key in FREE or (part == ["run"] and first):
             continue
@@ -46,7 +51,8 @@ def check_changes(run: StoredRun, experiment: Experiment, now: Record) -> list[s
         else:
             raise InputError(
                 f"{key}: can't change from {first} to {second} in a run that has begun. "
-                f"Only a stage's steps and {', '.join(FREE)} can. Stages and attacks can be added."
+                f"Only a stage's steps and {', '.join(FREE)} can. "
+                "Stages, adversaries and attacks can be added."
             )
     then.check_data(experiment.environments)
     return [

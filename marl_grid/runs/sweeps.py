@@ -20,11 +20,12 @@ def rank(sweep: Sweep, settings: dict[str, list[Entry]], spread: Spread) -> pd.D
     games, aim = [], None
     for entry in chain(*settings.values()):
         arena = entry.arena
-        own = {name: entry.lineups[name] for name in entry.sources[0].trial.saved_as}
+        run, trial, _ = entry.sources[0]
+        own = {name: entry.lineups[name] for name in run.stages(trial.number)}
         aim = aim or goal(sweep, arena, own)
         lineup = entry.lineups[aim.stage]
-        (stage,) = (stage for stage in arena.config.stages if aim.stage in stage.saved_as)
-        attacks = [arena.entrant(name, entry.lineups) for name in stage.attack]
+        stages = [stage for stage in arena.config.stages if aim.stage in stage.saved_as]
+        attacks = [arena.entrant(name, entry.lineups) for s in stages for name in s.attack]
         simulation = arena.environment.operated(lineup.operator).simulation
         matches = [attack.match(lineup, simulation) for attack in attacks]
         episodes = validation(arena, arena.config.evaluation.episodes)

@@ -1,5 +1,6 @@
 """Running an experiment's graph into its folder. Only this process writes there."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import closing
@@ -11,7 +12,7 @@ from marl_grid.core.errors import InputError, LearnerLost, TrainingError, short_
 from marl_grid.core.files import write_json, write_whole
 from marl_grid.evaluation.games import Game
 from marl_grid.evaluation.league import PAYOFFS, ROUNDS
-from marl_grid.plan.costs import episodes_cost, evaluation_cost, node_cost
+from marl_grid.plan.costs import episodes_cost, evaluation_cost, expected_steps, node_cost
 from marl_grid.plan.experiment import Experiment, Ticket
 from marl_grid.plan.graph import PayoffNode, StageNode, SummaryNode
 from marl_grid.plan.stored import StoredRun
@@ -58,7 +59,11 @@ class Training:
             import_module("marl_grid.training.algorithm")
         costs = {t: node_cost(self.experiment.plans[t[0]], self.nodes[t]) for t in graph}
         for ticket, cost in costs.items():
-            bar = ticket[1].partition(":")[0] if self.alone else f"trial {ticket[0]}"
+            bar = (
+                re.split(r":|-script$|-start-\d+$", ticket[1])[0]
+                if self.alone
+                else f"trial {ticket[0]}"
+            )
             self.gauge.add(ticket, bar, cost)
         pool = place.training(
             partial(perform, self.nodes, self.experiment.environments), self._needs
@@ -205,4 +210,6 @@ class Training:
             )
 
     def _show(self, ticket: Ticket, agent_steps: int) -> None:
-        self.gauge.advance(ticket, min(agent_steps / (self._steps(ticket) or 1), 0.99))
+        node = self.nodes[ticket]
+        steps = expected_steps(node.recipe.stage) if isinstance(node, StageNode) else 0
+        self.gauge.advance(ticket, min(agent_steps / (steps or 1), 0.99))

@@ -7,23 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl_grid.core.arrays import Floats, tagged
+from marl_grid.core.arrays import Floats, group, prefixed
 from marl_grid.core.chain import Episodes, play
 from marl_grid.evaluation.contest import NONE, Entrant
 from marl_grid.evaluation.games import Game
 from marl_grid.evaluation.league import summary
 from marl_grid.plan.experiment import Ticket
 from marl_grid.plan.graph import BorrowedNode, Node, PayoffNode, StageNode, SummaryNode
-from marl_grid.plan.setup import Setup, Stages, set_up
+from marl_grid.plan.setup import Recipe, Setup, Stages, set_up
 from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.packing import Packed, pack
 from marl_grid.policies.provenance import Environment
 from marl_grid.runs.checkpoints import Checkpoint
 from marl_grid.runs.progress import Progress
+from marl_grid.runs.starts import searched, started
 from marl_grid.training.fitting import fit_filters, threshold_for
-from marl_grid.training.job import Job
+from marl_grid.training.job import IN_PATIENCE, Job
+from marl_grid.training.validation import Plateau, validate_job
 
-VALIDATIONS = 10  # in a stage, after the first
+VALIDATIONS = 10  # in a stage without patience, after the first
 
 
 class Task(NamedTuple):
@@ -63,11 +65,14 @@ def perform(
             return summary(node.responses, payoffs)
     assert isinstance(node, StageNode)
     setup = set_up(node.recipe, stages, payoffs)
-    lineup = task.checkpoint.lineup.unpack() if task.checkpoint else _fitted(setup, stages)
+    saved = task.checkpoint
+    lineup = saved.lineup.unpack() if saved else started(setup, _fitted(setup, stages))
+    if setup.families:
+        lineup = searched(setup, lineup)
     if setup.method:
         job = setup.job(lineup)
         job = replace(job, learners=0, gpus=0) if task.learns_here else job
-        if not (yield from _learn(node, lineup, job, task.checkpoint, stopping)):
+        if not (yield from _learn(node, lineup, job, saved, stopping)):
             return None
         _set_thresholds(setup, lineup)
     return pack(lineup)._replace(head=node.head)
@@ -120,44 +125,58 @@ def _learn(
     head = replace(node.head, origin=replace(node.head.origin, key=node.course))
     algorithm, due = build_algorithm(job), 0.0
     iteration, seconds = (saved.iteration, saved.seconds) if saved else (0, 0.0)
+    span, parts = (job.patience, IN_PATIENCE) if job.patience else (job.steps, VALIDATIONS)
+    plateau: Plateau | None = None
 
     def checkpoint() -> Checkpoint:
         nonlocal due
         due = time.perf_counter() + node.recipe.config.checkpoint_seconds
         packed, state = pack(lineup)._replace(head=head), algorithm.state_dict()
+        state |= prefixed("plateau", plateau.state if plateau else {})
         return Checkpoint(packed, state, algorithm.agent_steps, iteration, seconds)
 
     def pause() -> bool:
         return time.perf_counter() >= due or stopping()
 
+    def finished() -> bool:
+        steps = algorithm.agent_steps
+        return steps >= job.steps or bool(plateau and plateau.reached)
+
     try:
         if saved:
             algorithm.load_state_dict(saved.state)
+        episodes = _validation_episodes(node.recipe, job)
+        if job.patience:
+            plateau = Plateau(job, episodes, group("plateau", saved.state if saved else {}))
         yield checkpoint()
         yield Learning(algorithm.agent_steps)
         start = time.perf_counter() - seconds
-        while (before := algorithm.agent_steps) < job.steps and not stopping():
+        while not (finished() or stopping()):
+            before, algorithm.last_gain = algorithm.agent_steps, plateau.last_gain if plateau else 0
             scalars, notes = algorithm.iterate(pause)
             steps, iteration = algorithm.agent_steps, iteration + 1
-            tenths = {count * VALIDATIONS // job.steps for count in (before, steps)}
-            if iteration == 1 or len(tenths) > 1:
-                scalars |= _validate(job)
+            due_now = before * parts // span != steps * parts // span or steps >= job.steps
+            if plateau and due_now:
+                scalars |= plateau.judge(steps)
+            elif not plateau and (iteration == 1 or due_now):
+                scalars |= validate_job(job, episodes).scalars()
             seconds = time.perf_counter() - start
             yield Progress(iteration, steps, seconds, scalars)
             yield from notes
-            if steps < job.steps and pause():
+            if not finished() and pause():
                 yield checkpoint()
         yield checkpoint()
-        return algorithm.agent_steps >= job.steps
+        if plateau:
+            plateau.restore_best()
+        return finished()
     finally:
         algorithm.stop()
 
 
-def _validate(job: Job) -> dict[str, float]:
-    """The same few episodes each time, since the luck of training episodes hides progress."""
+def _validation_episodes(recipe: Recipe, job: Job) -> Episodes:
+    """The same ones each time, since the luck of training episodes hides progress."""
+    if job.patience or recipe.stage.validation_episodes:
+        return recipe.validation()
     count = job.steps // (job.steps_per_episode * VALIDATIONS * 20)  # a twentieth of the sampling
-    episodes = Episodes(
-        job.seed, "validation", np.arange(min(max(count, len(job.matches)), 1000)), job.budgets
-    )
-    scalars = tagged(play(job.matches, episodes, job.shares))
-    return {f"validation/{tag}": value for tag, value in scalars.items()}
+    numbers = np.arange(min(max(count, len(job.matches)), 1000))
+    return Episodes(job.seed, "validation", numbers, job.budgets)

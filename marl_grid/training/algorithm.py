@@ -23,7 +23,7 @@ from marl_grid.core.errors import InputError, LearnerLost, TrainingError
 from marl_grid.networks.architectures import load_weights
 from marl_grid.training import ray_internals
 from marl_grid.training.cluster import code_digest, fetch, has_room
-from marl_grid.training.job import Job, learner_bundle
+from marl_grid.training.job import IN_PATIENCE, Job, learner_bundle
 from marl_grid.training.runner import ArrayRunner, Sample
 from marl_grid.training.sampling import LOST, Runners
 
@@ -75,7 +75,7 @@ class ArrayAlgorithm(ray_internals.AlgorithmHooks, Algorithm):
         specs = {
             role: RLModuleSpec(
                 module_class=job.method.parts().module,
-                observation_space=job.learner(role).layout.space(),
+                observation_space=job.learner(role).inputs.space(),
                 action_space=job.learner(role).actions,
                 model_config={
                     "player": job.learner(role),
@@ -108,7 +108,7 @@ class ArrayAlgorithm(ray_internals.AlgorithmHooks, Algorithm):
             self.end_runners()
             raise LearnerLost(f"a learner couldn't start ({type(error).__name__})") from None
         self.weights: dict[str, Arrays] = self._ask("network_weights")
-        self.rounds = self.agent_steps = 0
+        self.rounds = self.agent_steps = self.last_gain = 0
         self._pause: Callable[[], bool] = bool
         self._sums: Metrics = {}
         self._losses: dict[str, list[float]] = defaultdict(list)
@@ -120,7 +120,7 @@ class ArrayAlgorithm(ray_internals.AlgorithmHooks, Algorithm):
         return ArrayRunner(config=self.config, worker_index=0)
 
     def iterate(self, pause: Callable[[], bool]) -> Iteration:
-        """Train the job's players in place: a fiftieth of the stage, or until `pause` says so."""
+        """Train the job's players in place: until the next report is due, or `pause` says so."""
         self._pause = pause
         scalars = self.train()["scalars"]
         for role, arrays in self.weights.items():
@@ -131,8 +131,9 @@ class ArrayAlgorithm(ray_internals.AlgorithmHooks, Algorithm):
         return Iteration(scalars, notes)
 
     def step(self) -> dict[str, Any]:
-        share = self.agent_steps * ITERATIONS // self.job.steps + 1
-        goal = math.ceil(self.job.steps * share / ITERATIONS)
+        job = self.job
+        span, parts = (job.patience, IN_PATIENCE) if job.patience else (job.steps, ITERATIONS)
+        goal = min(math.ceil(span * (self.agent_steps * parts // span + 1) / parts), job.steps)
         self._sums.clear()
         self._losses.clear()
         self.training_step()
@@ -145,6 +146,9 @@ class ArrayAlgorithm(ray_internals.AlgorithmHooks, Algorithm):
         job = self.job
         progress, seed = self.agent_steps / job.steps, derive(job.seed, "round", self.rounds)
         transitions, metrics = self.sample(progress)
+        if job.patience:  # the learning rate falls while nothing is gained, and recovers after
+            stall = (self.agent_steps - self.last_gain) / job.patience
+            progress = max(progress, min(stall, 0.9))
         losses, self._scalars, self.weights = self._ask("learn", transitions, progress, seed)
         for role, loss in losses.items():
             if not math.isfinite(loss):

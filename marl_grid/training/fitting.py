@@ -46,12 +46,16 @@ def fit_filters(
 
 def threshold_for(role: str, false_alarms: float, calm: Match, seed: int) -> float:
     """The margin above which the role's network says yes on this share of honest decisions."""
-    player, examples = calm.players[role], _Examples(role, derive(seed, "threshold"), calm)
+    player, rows = calm.players[role], []
     assert isinstance(player, NetworkPlayer)
-    episodes = -(-THRESHOLD_DECISIONS // calm.simulation.decisions(role))
-    seen = examples(episodes, attacked=False, split="validation", during=role)
-    honest = player.layout.rows(seen, seen[f"{role}.acts"] & ~seen["tampered"])
-    return float(np.quantile(margins(player.network, honest), 1 - false_alarms, method="higher"))
+    numbers = np.arange(-(-THRESHOLD_DECISIONS // calm.simulation.decisions(role)))
+    for rollout in rollouts([calm], Episodes(derive(seed, "threshold"), "validation", numbers)):
+        while not rollout.done:
+            honest = rollout.acting(role) & ~rollout.tampered(role)
+            rows.append(player.features(rollout.observations, honest))
+            rollout.play_step()
+    scores = margins(player.network, np.concatenate(rows))
+    return float(np.quantile(scores, 1 - false_alarms, method="higher"))
 
 
 def try_filter(screen: Filter, simulation: Simulation) -> None:

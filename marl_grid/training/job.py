@@ -8,6 +8,8 @@ from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.training.methods import Method
 
+IN_PATIENCE = 4  # validations within a stage's patience
+
 
 @dataclass(frozen=True)
 class Job:
@@ -20,6 +22,7 @@ class Job:
     budgets: list[float]
     seed: int
     shares: Floats | None = None  # of the episodes for each match; by default, equal
+    patience: int | None = None  # steps without a gain on validation, after which it stops
     workers: int = 0
     learners: int = 0  # remote ones
     gpus: float = 0  # for each of those
@@ -32,6 +35,11 @@ class Job:
     def learner(self, name: str) -> NetworkPlayer:
         """The player of a role, or of a filter that learns under this name."""
         return self.matches[0].player(name)
+
+    @property
+    def roles(self) -> list[str]:
+        """Whose rewards the learners earn."""
+        return list(dict.fromkeys(self.learner(name).role for name in self.discounts))
 
     @property
     def steps_per_episode(self) -> int:

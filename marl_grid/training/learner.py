@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
@@ -14,7 +15,7 @@ from torch import Tensor
 from marl_grid.core.arrays import Arrays, group, prefixed
 from marl_grid.core.draws import derive
 from marl_grid.networks.architectures import load_weights, torch_seed, weights_of
-from marl_grid.networks.optimizers import Adam, Descent
+from marl_grid.networks.optimizers import Adam, Descent, clip_norm
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.training.job import Job
 from marl_grid.training.methods import BatchBuilder
@@ -37,13 +38,23 @@ class ArrayModule(TorchRLModule):
     def setup(self) -> None:
         self.player: NetworkPlayer = self.model_config["player"]
         self.head = self.player.head
-        self.network = deepcopy(self.player.network).train()
+        self.network: Any = deepcopy(self.player.network).train()
+
+    def get_initial_state(self) -> Any:
+        cells = self.player.architecture.memory
+        return np.zeros(cells, np.float32) if cells else {}
+
+    def is_stateful(self) -> bool:
+        return bool(self.player.architecture.memory)
 
     def forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
         # RLlib would walk through every layer on each call, to switch it to training mode.
         return self._forward_train(batch)
 
     def _forward(self, batch: Batch, **kwargs: Any) -> Batch:
+        if Columns.STATE_IN in batch:
+            outputs, memory = self.network.unroll(batch["features"], batch[Columns.STATE_IN])
+            return {"outputs": outputs, Columns.STATE_OUT: memory}
         return {"outputs": self.network(batch["features"])}
 
 
@@ -103,6 +114,8 @@ class ArrayLearner(LearnerHooks, TorchLearner):
                 seen = []
                 for batch in self.minibatches(role, columns, derive(seed, role)):
                     loss, *gradients = self._gradients(role, batch, optimizer.parameters)
+                    if self.method.grad_clip:
+                        clip_norm(gradients, self.method.grad_clip)
                     optimizer.descend(gradients, lr)
                     seen.append(loss)
                 losses[role] = torch.stack(seen).mean().item()
@@ -132,12 +145,16 @@ class ArrayLearner(LearnerHooks, TorchLearner):
 
     def _gradients(self, role: str, batch: Batch, parameters: list[Tensor]) -> Sequence[Tensor]:
         """The loss, and then each parameter's gradient."""
-        peers, rows = max(self.job.learners, 1), len(batch["features"])
-        if rows >= peers > 1:
+        peers, mask = max(self.job.learners, 1), batch.get(Columns.LOSS_MASK)
+        rows = len(batch["features"]) if mask is None else int(mask.sum())
+        if shared := len(batch["features"]) >= peers > 1:
             own = slice(torch.distributed.get_rank(), None, peers)
             batch = {name: column[own].contiguous() for name, column in batch.items()}
         module = self.module[role]
         outputs = module.forward_train(batch)
+        if mask is not None:
+            real = batch[Columns.LOSS_MASK].flatten().nonzero()[:, 0]
+            batch, outputs = _decisions(batch, real), _decisions(outputs, real)
         loss = self.compute_loss_for_module(
             module_id=role, config=self.config, batch=batch, fwd_out=outputs
         )
@@ -148,8 +165,17 @@ class ArrayLearner(LearnerHooks, TorchLearner):
         found = loss.detach(), *torch.autograd.grad(loss, parameters, materialize_grads=True)
         if peers == 1:
             return found
-        share = len(batch["features"]) / rows if rows >= peers else 1 / peers
+        share = len(batch["features"]) / rows if shared else 1 / peers
         flat = torch.cat([tensor.flatten() for tensor in found]) * share
         torch.distributed.all_reduce(flat)
         parts = flat.split([tensor.numel() for tensor in found])
         return [part.view(tensor.shape) for part, tensor in zip(parts, found, strict=True)]
+
+
+def _decisions(sequences: Batch, real: Tensor) -> Batch:
+    """A row for each decision, without the padding and the memories."""
+    return {
+        name: column.flatten(0, 1).index_select(0, real)
+        for name, column in sequences.items()
+        if name not in (Columns.STATE_IN, Columns.STATE_OUT)
+    }

@@ -54,9 +54,15 @@ class Method(Component):
     minibatch: int = Field(512, ge=1, le=1_000_000)
     lr: float = Field(0.001, gt=0, le=1e30)
     anneal: bool = True  # whether the learning rate falls to zero over the stage
+    grad_clip: float | None = Field(None, gt=0)  # the largest norm of a role's whole gradient
     # Play each world this many times, and learn from rewards relative to the mean of those plays.
     # That removes the world's luck, which can be far larger than one attacker's effect.
     replicas: int = Field(1, ge=1, le=1024)
+
+    @property
+    def trains_memory(self) -> bool:
+        """Whether it learns from sequences, as a recurrent network needs."""
+        return False
 
     def check(self, player: NetworkPlayer) -> None:
         """Raise InputError if it can't train this player."""
@@ -132,6 +138,11 @@ class PPO(Method):
     value_weight: float = Field(1.0, ge=0)
     reward_scale: float = Field(1.0, gt=0)  # a new critic learns fastest where returns are near 1
     robustness: Robustness | None = None
+    sequence: int = Field(32, ge=1, le=10_000)  # decisions that a gradient goes back through
+
+    @property
+    def trains_memory(self) -> bool:
+        return not self.robustness
 
     def sensitivity(self, head: Head, outputs: Tensor, clean: Tensor) -> Tensor:
         return head.divergence(outputs, clean)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from ray.rllib.core.columns import Columns
 from torch import Tensor, nn
 
 from marl_grid.core.arrays import Arrays
@@ -19,20 +20,36 @@ class PPOModule(ArrayModule):
     def setup(self) -> None:
         super().setup()
         layout = self.player.layout
-        self.critic = self.player.architecture.seeded(layout, 1, self.model_config["seed"])
+        critic: Any = self.player.architecture.seeded(layout, 1, self.model_config["seed"])
+        # A recurrent player's critic reads the player's memory, and keeps none of its own.
+        self.critic = critic.head if self.is_stateful() else critic
 
     def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
-        return {**self._forward(batch), "values": self.critic(batch["features"]).squeeze(1)}
+        features = batch["features"]
+        values = self.critic(features.flatten(0, -2)).reshape(features.shape[:-1])
+        return {**self._forward(batch), "values": values}
 
 
 class PPOLearner(ArrayLearner):
     def minibatches(self, role: str, columns: Batch, seed: int) -> Iterator[Batch]:
-        rng = np.random.default_rng(seed)
+        rng, sequences = np.random.default_rng(seed), columns.pop("sequences", None)
+        count = -(-len(columns["features"]) // self.method.minibatch)
+        units = len(columns["features"] if sequences is None else sequences)
         for _ in range(self.method.epochs):
-            order = torch.as_tensor(rng.permutation(len(columns["features"])), device=self.device)
+            order = torch.as_tensor(rng.permutation(units), device=self.device)
             # Gathered one minibatch at a time, so that the rows are still in the cache.
-            for rows in order.tensor_split(-(-len(order) // self.method.minibatch)):
-                yield {name: column.index_select(0, rows) for name, column in columns.items()}
+            for rows in order.tensor_split(min(count, units)):
+                if sequences is None:
+                    yield {name: column.index_select(0, rows) for name, column in columns.items()}
+                else:
+                    yield self._in_sequences(role, columns, sequences[rows])
+
+    def _in_sequences(self, role: str, columns: Batch, rows: Tensor) -> Batch:
+        """Each begins with the memory that its agent had then."""
+        flat, cells = rows.clamp(min=0).flatten(), self.module[role].player.architecture.memory
+        batch = {n: c.index_select(0, flat).unflatten(0, rows.shape) for n, c in columns.items()}
+        memory = batch["features"][:, 0, -cells:]
+        return batch | {Columns.STATE_IN: memory, Columns.LOSS_MASK: rows >= 0}
 
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
@@ -71,4 +88,7 @@ class Advantages:
         module.critic.train()
         raw = fresh.advantages(values, self.discount, self.method.gae_lambda)
         advantages = (raw - raw.mean()) / np.maximum(raw.std(), 1e-4)
-        return {**fresh.columns, "advantages": advantages, "value_targets": raw + values}
+        columns = {**fresh.columns, "advantages": advantages, "value_targets": raw + values}
+        if module.is_stateful():
+            columns["sequences"] = fresh.sequences(self.method.sequence)
+        return columns

@@ -92,7 +92,8 @@ class ArrayRunner(EnvRunner):
             transitions[name] = Transitions.from_steps(records[name], acting, earned)
             stopped = rollout.simulation.truncated(rollout.state, explorer.role)
             if self.job.discounts[name] and np.any(stopped) and (last := rollout.shown_to(name)):
-                features = explorer.layout.read(last, acting.shape[2])
+                everyone = np.ones(acting.shape[1:], bool)
+                features = explorer.features(last, everyone).reshape(*everyone.shape, -1)
                 transitions[name] = transitions[name].truncate(acting, stopped, features)
         return Sample(transitions, rollout.finish())
 
@@ -100,4 +101,4 @@ class ArrayRunner(EnvRunner):
         assert self.explorers
 
     def get_spaces(self) -> dict[str, Any]:
-        return {role: (p.layout.space(), p.actions) for role, p in self.explorers.items()}
+        return {role: (p.inputs.space(), p.actions) for role, p in self.explorers.items()}

@@ -25,6 +25,13 @@ class Transitions:
         """Generalized advantage estimates."""
         return _gae(self.rewards, values, self.following, discount, decay)
 
+    def sequences(self, length: int) -> Ints:
+        """Each agent's rows in their order, cut into (sequences, length) and padded with -1."""
+        number, place = _places(self.following, length)
+        rows = np.full((number.max() + 1, place.max() + 1), -1)
+        rows[number, place] = np.arange(len(self))
+        return rows
+
     def truncate(self, acting: Bools, stopped: Bools | bool, features: Floats) -> Transitions:
         """`acting` is as in `from_steps`. `features` are (episodes, agents, width)."""
         last = (acting.cumsum().reshape(acting.shape) * acting).max(axis=0) - 1
@@ -81,6 +88,17 @@ def _link(acting: Bools, rewards: Floats) -> tuple[Floats, Ints]:
                 earned[row], following[row] = pending[agent], upcoming[agent]
                 pending[agent], upcoming[agent] = 0.0, row
     return earned, following
+
+
+@compiled
+def _places(following: Ints, length: int) -> tuple[Ints, Ints]:
+    number, place, count = np.full(len(following), -1), np.zeros(len(following), np.int64), 0
+    for row, later in enumerate(following):
+        if number[row] < 0:
+            number[row], count = count, count + 1
+        if later >= 0 and place[row] + 1 < length:
+            number[later], place[later] = number[row], place[row] + 1
+    return number, place
 
 
 @compiled

@@ -16,7 +16,7 @@ from marl_grid.core.filter import Examples
 from marl_grid.core.settings import Spec
 from marl_grid.envs.meters.screen import Screen
 from marl_grid.envs.meters.simulation import Meters
-from marl_grid.networks.architectures import load_weights, make_architecture, margins, weights_of
+from marl_grid.networks.architectures import load_weights, margins, memoryless, weights_of
 from marl_grid.networks.player import NetworkPlayer
 from marl_grid.networks.repeats import once_each
 from marl_grid.networks.supervised import fit_classifier
@@ -82,7 +82,7 @@ class NetworkModel(Model):
         self.build()
 
     def build(self, seed: int = 0) -> nn.Module:
-        architecture = make_architecture(self.network, Meters.catalog.networks, "network")
+        architecture = memoryless(self.network, Meters.catalog.networks, "network")
         self._player = NetworkPlayer("detector", self._layout, Discrete(2), architecture, seed=seed)
         return self._player.network
 

@@ -1,0 +1,57 @@
+"""Starting a network where a script is: it learns the script's actions, with room to explore."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from marl_grid.core.arrays import Arrays
+from marl_grid.core.chain import Episodes, Match, rollouts
+from marl_grid.networks.architectures import outputs_of, torch_seed
+from marl_grid.networks.heads import Categorical
+from marl_grid.networks.optimizers import Adam
+from marl_grid.networks.player import NetworkPlayer
+from marl_grid.networks.recurrent import Memory
+
+_UPDATES, _MINIBATCH, _LR = 300, 256, 0.01
+_OTHER_CHOICES, _SPREAD = 0.15, 0.2  # how far the labels are blurred: discrete, and continuous
+
+
+def imitate(player: NetworkPlayer, scripted: Sequence[Match], episodes: Episodes) -> None:
+    """Train the player in place on what its role does in these matches."""
+    role, rng, seen, taken = player.role, np.random.default_rng(episodes.seed), [], []
+    for rollout in rollouts(scripted, episodes):
+        state: Arrays = {}
+        while not rollout.done:
+            decisions, acting = rollout.decide(), rollout.acting(role)
+            if acting.any():
+                observations = rollout.observations | state
+                seen.append(player.features(observations, acting))
+                state = player.remembered(observations, acting, seen[-1])
+                taken.append(decisions[role].actions[acting])
+            rollout.play_step(decisions)
+    if not seen:
+        return
+    features, choices, network = (
+        np.concatenate(seen),
+        player.encode(np.concatenate(taken)),
+        player.network,
+    )
+    if isinstance(network, Memory):  # its gates stay, or it would remember other things in play
+        features[:, network.width :] = outputs_of(network, features, network.update)
+        network = network.head
+    optimizer = Adam(list(network.train().parameters()))
+    with torch_seed(episodes.seed):
+        for update in range(_UPDATES):
+            rows = rng.integers(len(features), size=_MINIBATCH)
+            labels = choices[rows]
+            if isinstance(player.head, Categorical):
+                other = rng.integers(player.head.sizes, size=labels.shape)
+                labels = np.where(rng.random(labels.shape) < _OTHER_CHOICES, other, labels)
+            else:
+                labels = labels + _SPREAD * rng.standard_normal(labels.shape, np.float32)
+            outputs = network(torch.from_numpy(features[rows]))
+            loss = -player.head.log_prob(outputs, torch.from_numpy(labels)).mean()
+            gradients = torch.autograd.grad(loss, optimizer.parameters, materialize_grads=True)
+            optimizer.descend(gradients, _LR * (1 - update / _UPDATES))
+    network.eval()
