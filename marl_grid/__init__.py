@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from marl_grid.benchmarking.commands import benchmark
     from marl_grid.core.errors import InputError, TrainingError
     from marl_grid.core.filter import Filter, Filtered
     from marl_grid.core.perturbation import Perturbation
@@ -27,6 +28,7 @@ _HOMES = {
     "Perturbation": "core.perturbation",
     "Script": "core.player",
     "TrainingError": "core.errors",
+    "benchmark": "benchmarking.commands",
     "clear_auction": "envs.market.clearing",
     "detect": "detection.commands",
     "evaluate": "runs.commands",
@@ -47,6 +49,7 @@ __all__ = [
     "Perturbation",
     "Script",
     "TrainingError",
+    "benchmark",
     "clear_auction",
     "detect",
     "evaluate",

@@ -4,7 +4,7 @@ import atexit
 import gc
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -114,14 +114,66 @@ def resume(
     address: Address = None,
     trust: Trust = False,
 ) -> None:
-    """Finish a run or a reproduction, or train a run longer."""
+    """Finish a run, a benchmark or a reproduction, or train a run longer."""
+    from marl_grid import benchmarking
+    from marl_grid.benchmarking.commands import go_on as go_on_benchmark
     from marl_grid.reproduction.commands import go_on
     from marl_grid.reproduction.request import REQUEST
     from marl_grid.runs import commands
 
     with _one_message():
-        finish = go_on if (run / REQUEST).exists() else commands.resume
+        begun: dict[str, Callable[..., object]] = {
+            REQUEST: go_on,
+            benchmarking.REQUEST: go_on_benchmark,
+        }
+        finish = next((begun[file] for file in begun if (run / file).exists()), commands.resume)
         finish(run, overrides or [], address=address, trust=trust)
+
+
+@app.command()
+def benchmark(
+    task: Annotated[
+        str,
+        typer.Argument(
+            metavar="TASK", help="market, meters, spectrum or grid; or a result.json to check."
+        ),
+    ],
+    overrides: Overrides = None,
+    filters: Annotated[
+        list[str] | None,
+        typer.Option("--filter", metavar="NAME", help="One of ours, or MODULE:CLASS. Repeatable."),
+    ] = None,
+    policies: Annotated[
+        list[str] | None,
+        typer.Option("--policy", metavar="ROLE=MODULE:NAME", help="Your policy for a role."),
+    ] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="One seed of the three. The result is unofficial.")
+    ] = False,
+    out: Out = None,
+    address: Address = None,
+    trust: Trust = False,
+) -> None:
+    """Attack your filter or policy with the standard suite, and rank it beside our defenses."""
+    from marl_grid.benchmarking import commands
+
+    with _one_message():
+        players: dict[str, str] = {}
+        for word in policies or []:
+            role, _, name = word.partition("=")
+            if not (role and name) or role in players:
+                raise InputError(f"--policy {word}: write ROLE=MODULE:NAME, once for each role")
+            players[role] = name
+        commands.benchmark(
+            task,
+            overrides or [],
+            filters=filters or [],
+            policies=players,
+            quick=quick,
+            out=out,
+            address=address,
+            trust=trust,
+        )
 
 
 @app.command()
@@ -264,6 +316,7 @@ def show_config(config: ConfigName, overrides: Overrides = None, trust: Trust = 
 def show_list() -> None:
     """Show the presets, and the names that a config can use."""
     from marl_grid.attacks import PERTURBATIONS
+    from marl_grid.benchmarking.tasks import task_names
     from marl_grid.core.player import SCRIPTS
     from marl_grid.defenses import FILTERS
     from marl_grid.envs import ENVIRONMENTS, simulation_class
@@ -275,6 +328,7 @@ def show_list() -> None:
     for name, path in presets().items():
         summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
         print(f"  {name:20}{summary}")
+    print(f"\nBenchmark tasks\n  {', '.join(task_names())}")
     groups = {
         "Any environment": {
             "algorithms": ALGORITHMS,

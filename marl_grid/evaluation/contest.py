@@ -74,6 +74,7 @@ class Contest:
     attacks: dict[str, Entrant] = field(default_factory=dict)
     baselines: dict[str, Lineup] = field(default_factory=dict)  # scripted defenders
     stages: dict[str, str] = field(default_factory=dict)  # the first that has each defense
+    names: dict[str, str] = field(default_factory=dict)  # the defense that each stage has
     trained_with: dict[str, str] = field(default_factory=dict)  # by defense, where that isn't here
     caveats: dict[str, list[str]] = field(default_factory=dict)  # a sentence, and whom it is about
 
@@ -106,6 +107,7 @@ class Contest:
                 envs = lineup.origin.trained_in.values()
                 if other := self._elsewhere(_LEARNED_ELSEWHERE, stage, lineup, *envs):
                     self.trained_with[names[key]] = other
+            self.names |= {stage: names[key]} if key in names else {}
             if threat.attacker in lineup.learned:
                 seat = lineup.players[threat.attacker]
                 assert isinstance(seat, NetworkPlayer | Script)

@@ -39,6 +39,7 @@ class Crossplay:
         self.utility: dict[Cell, Floats] = {}  # what is at stake
         self.attack_cost: dict[Cell, Floats] = {}  # the fall in the attacker's own utility
         self.calm_metrics: dict[str, Metrics] = {}  # by defense
+        self.worst_by_seed: dict[str, list[str]] = {}  # by defense
         self.worst_attack: dict[str, str] = {}  # by defense, for most seeds
         self._seed_figures: dict[tuple[Cell, Key], list[Estimate]] = {}
         self._trial_utility: dict[Cell, Floats] = {}  # a seed's mean, on validation episodes
@@ -188,6 +189,7 @@ class Crossplay:
         ]
         worst = Cell(WORST, budget, defense)
         self.utility[worst] = np.stack([self.utility[c][seed] for seed, c in enumerate(chosen)])
+        self.worst_by_seed[defense] = [cell.attack for cell in chosen]
         self.worst_attack[defense] = Counter(chosen).most_common(1)[0][0].attack
         self._record_damage(worst)
         if role := self.simulation.threat.attacker:

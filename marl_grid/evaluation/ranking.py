@@ -7,6 +7,9 @@ from marl_grid.evaluation.contest import NONE, WORST
 from marl_grid.evaluation.crossplay import Cell, Crossplay
 from marl_grid.evaluation.statistics import Estimate, mean, percent
 
+_FIGURES = "damage_percent", "low", "high", "cost_percent"
+VERDICT_COLUMNS = "rank", "defense", "worst_attack", *_FIGURES, "adapted"
+
 
 def ranking(results: Crossplay) -> list[str]:
     """By what is left of the stake in the worst case, so that a defense's own cost counts too.
@@ -27,8 +30,7 @@ def verdict(results: Crossplay) -> pd.DataFrame:
         damage = results.damage(Cell(WORST, results.budgets[-1], defense)) if worst else unknown
         cost = 0.0 if defense == NONE else (defense_cost(results, defense) or unknown).value
         rows.append((rank, defense, worst, *damage, cost, bool(results.contest.adapted(defense))))
-    figures = ["damage_percent", "low", "high", "cost_percent"]
-    return pd.DataFrame(rows, columns=["rank", "defense", "worst_attack", *figures, "adapted"])
+    return pd.DataFrame(rows, columns=VERDICT_COLUMNS)
 
 
 def defense_cost(results: Crossplay, defense: str) -> Estimate | None:

@@ -66,11 +66,16 @@ def resume(
     trust: bool = False,
 ) -> Result | None:
     """Finish or extend a run. There is a result unless `train` began it."""
-    folder, display = existing_run(run), Display(quiet)
+    return go_on(existing_run(run), overrides, address, Display(quiet), trust)
+
+
+def go_on(
+    folder: Path, overrides: Sequence[str], address: str | None, display: Display, trust: bool
+) -> Result | None:
     with (
         trusting(trust, *overrides),
         opening(folder),
-        locked(folder, partial(_go_on, folder)) as check,
+        locked(folder, partial(_advice, folder)) as check,
     ):
         stored = StoredRun(folder)
         read_progress(folder / PROGRESS)
@@ -137,13 +142,18 @@ def _begin(
     with trusting(trust, config.model_dump_json()):
         experiment = Experiment(config)
         folder = empty_folder(out or dated_folder(Path(source).stem), make=False)
-        with (
-            _workplace(experiment, address, display) as place,
-            locked(empty_folder(folder), partial(_go_on, folder)) as check,
-        ):
-            empty_folder(folder)  # another run may have been quicker
-            record = experiment.record(evaluates)
-            return folder, _finish(experiment, record, folder, check, display, place)
+        return folder, begin(experiment, folder, address, display, evaluates)
+
+
+def begin(
+    experiment: Experiment, folder: Path, address: str | None, display: Display, evaluates: bool
+) -> Result | None:
+    with (
+        _workplace(experiment, address, display) as place,
+        locked(empty_folder(folder), partial(_advice, folder)) as check,
+    ):
+        empty_folder(folder)  # another run may have been quicker
+        return _finish(experiment, experiment.record(evaluates), folder, check, display, place)
 
 
 def _workplace(
@@ -166,7 +176,7 @@ def _finish(
     record.write(folder / RECORD)
     write_whole(folder / CONFIG, dump_config(experiment.config))
     stored, stop, result = StoredRun(folder), Stop(), None
-    with stop.listening(_go_on(folder)):
+    with stop.listening(_advice(folder)):
         with display:
             display.warn(*experiment.warnings())
             (training := Training(experiment, stored, display, stop)).finish(place, check)
@@ -181,7 +191,7 @@ def _finish(
     return result
 
 
-def _go_on(folder: Path) -> str:
+def _advice(folder: Path) -> str:
     if not (folder / RECORD).exists():
         return ""
     trust = " --trust" * bool(Record.read(folder / RECORD).code)

@@ -23,8 +23,10 @@ from marl_grid.report.tables import Table
 class Display:
     """A progress bar per stage, on standard error, and the results on standard output."""
 
-    def __init__(self, quiet: bool) -> None:
-        self.console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
+    def __init__(self, quiet: bool, results: bool = True) -> None:
+        self.console = Console(
+            quiet=quiet or not results, markup=False, highlight=False, emoji=False
+        )
         if not self.console.is_terminal:
             self.console.width = 130
         self.quiet = quiet

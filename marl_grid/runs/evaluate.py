@@ -1,7 +1,7 @@
 """From finished trials to results.csv, verdict.csv and the report."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, cycle, islice
 from pathlib import Path
@@ -39,6 +39,7 @@ class Result:
     table: pd.DataFrame  # the rows of results.csv
     findings: list[str]
     verdict: pd.DataFrame  # those of verdict.csv
+    crossplay: Crossplay = field(repr=False)  # each episode's figures
 
 
 class Evaluator:
@@ -121,7 +122,7 @@ class Evaluator:
         for part in (*extra, defense_table(shown)):
             display.table(part)
         display.say(f"Report: {out / REPORT}")
-        return Result(out, table, found, ranked)
+        return Result(out, table, found, ranked, shown)
 
     def _play_what_is_missing(self, check_folder: Check, display: Display, spread: Spread) -> None:
         entries = chain(*self.settings.values())

@@ -17,6 +17,7 @@ from marl_grid.core.simulation import Role
 from marl_grid.core.threat import Stake, Threat
 from marl_grid.envs.grid.clock import Moment
 from marl_grid.envs.grid.dynamics import Layers, State
+from marl_grid.envs.grid.suite import SUITE
 from marl_grid.envs.market import attacker as trader
 from marl_grid.envs.meters import theft
 from marl_grid.envs.spectrum import attacker as radio
@@ -87,6 +88,7 @@ def threat(grid: Layers) -> Threat:
         budget_meaning=f"Each day the attacker divides its budget. A unit buys a lie of "
         f"{own.lie:g} kWh in every slot, or a loss of {own.loss:g} on orders, or hiding "
         f"{rates.theft:.0%} of its bill, or {rates.radio:g} radio tokens a stage.",
+        suite=SUITE,
     )
 
 

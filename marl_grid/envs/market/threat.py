@@ -9,6 +9,7 @@ from marl_grid.core.threat import Surface, Threat
 from marl_grid.envs.market.attacker import Attacker
 from marl_grid.envs.market.dynamics import Trading
 from marl_grid.envs.market.orders import SIGN
+from marl_grid.envs.market.suite import SUITE
 
 
 def threat(market: Trading) -> Threat:
@@ -24,7 +25,7 @@ def threat(market: Trading) -> Threat:
         "lie": _declaration(attacker, victim, market.traders[attacker.side]),
         "published": _published(attacker, victim, market.traders[victim]),
     }
-    return Threat(victim, "attacker", surfaces, _tampered, budget_meaning=meaning)
+    return Threat(victim, "attacker", surfaces, _tampered, budget_meaning=meaning, suite=SUITE)
 
 
 def _tampered(state: Arrays) -> Arrays:

@@ -8,6 +8,7 @@ from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.threat import Stake, Surface, Threat
 from marl_grid.envs.meters import theft
 from marl_grid.envs.meters.reports import Reports
+from marl_grid.envs.meters.suite import suite
 
 
 def threat(reports: Reports) -> Threat:
@@ -27,6 +28,7 @@ def threat(reports: Reports) -> Threat:
         max_budget=1.0,
         budget_meaning="The budget is the largest share of a day's bill that a thief may hide.",
         players_defend=True,
+        suite=suite(reports.settings.attacker.tricks),
     )
 
 

@@ -8,6 +8,7 @@ from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.threat import Stake, Surface, Threat
 from marl_grid.envs.spectrum.queues import EMERGENCIES, PACKETS
 from marl_grid.envs.spectrum.settings import SpectrumSettings
+from marl_grid.envs.spectrum.suite import suite
 
 
 def threat(settings: SpectrumSettings) -> Threat:
@@ -28,6 +29,7 @@ def threat(settings: SpectrumSettings) -> Threat:
         max_budget=1.0,
         budget_meaning="The attacker earns the budget in tokens each stage. A false claim costs "
         "one token, and so does each stage for which it poses as a primary user.",
+        suite=suite(settings.reactive),
     )
 
 

@@ -1,0 +1,40 @@
+"""The meter fleet's standard attacks."""
+
+from typing import Any
+
+from marl_grid.core.threat import Suite
+from marl_grid.envs.meters.theft import COVERS
+
+_SHAPES = "scale", "window", "jitter", "noisy_mean", "cap", "peaks", "replay", "repeat"
+
+
+def suite(tricks: bool) -> Suite:
+    theft: dict[str, Any] = {"name": "theft", "hide": {"choice": [0.5, 1, 0.9, 0.7, 0.3, 0.15]}}
+    theft["shape"] = {"choice": [*_SHAPES, *["bypass"] * tricks]}
+    theft["cover"] = {"choice": list(COVERS)[: None if tricks else 1]}
+    network = {"name": "recurrent", "cells": 8}
+    evader = {
+        "name": "evader",
+        "env": {"fine": 0},  # the worst evader is one that no fine deters
+        "search": [theft, {"name": "drift", "rate": {"choice": [0.02, 0.01, 0.05]}}],
+        "learn": {
+            "attacker": {
+                "menu": "tricks" if tricks else "reports",
+                "discount": 0.8,
+                "network": network,
+            }
+        },
+        "algorithm": {"name": "ppo", "batch": 3584, "minibatch": 448, "epochs": 4, "lr": 0.005}
+        | {"entropy": 0.005, "replicas": 8, "grad_clip": 1},
+        "starts": 2,
+        "patience": 57_344,
+        "steps": 2_000_000,
+        "validation_episodes": 16,
+    }
+    attacks = {
+        "beta": "beta",
+        "fgsm": "fgsm",
+        "pgd": {"name": "pgd", "steps": 5, "step_size": 0.4, "restarts": 1},
+        "replay": {"name": "theft", "shape": "replay"},
+    }
+    return Suite([evader], attacks)
