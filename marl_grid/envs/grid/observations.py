@@ -14,6 +14,11 @@ from marl_grid.envs.market.observations import republish
 from marl_grid.envs.market.orders import SIGN
 
 PLAN = Field(0, 1, centre=0.5, scale=0.5, shape=(7,))
+# These lead the attacker's vector, so that no column moves when a layer's attacker reads more.
+FIRST_READS = frozenset(
+    {"plan", "need", "value", "market", "budget", "funds", "lie", "clock"}
+    | {"use", "record", "standing", "view"}
+)
 
 
 def known_by(grid: Layers) -> KnownBy:

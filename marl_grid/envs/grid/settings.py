@@ -101,7 +101,12 @@ class GridSettings(Settings):
         packets = (self.households + 2 * self.traders + 1) / self.stages
         channels = math.ceil((packets + 3 * rate * sgus * neighbourhoods) / 0.66 / 0.85)
         usual = {"rate": rate, "channels": min(channels, 1000)}
-        fixed = {"sgus": sgus, "neighbourhoods": neighbourhoods, "attacker": True}
+        fixed = {
+            "sgus": sgus,
+            "neighbourhoods": neighbourhoods,
+            "attacker": True,
+            "reactive": False,
+        }
         fixed["stages"] = self.days * self.slots * self.stages
         return _layer(SpectrumSettings, "spectrum", usual, self.spectrum, fixed)
 

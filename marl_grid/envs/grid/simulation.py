@@ -37,6 +37,7 @@ class Grid(Layers):
             self.roles |= layer.roles
             self.fields |= layer.fields
             reads += layer.roles["attacker"].reads
+        reads.sort(key=lambda name: name.removeprefix("attacker.") not in observations.FIRST_READS)
         self.roles["attacker"], self.threat = threat.role(tuple(reads)), threat.threat(self)
         homes, charges = self.meters.data, self.market.data
         self.data = Data(

@@ -22,6 +22,7 @@ NO_LIE, TRUTHFUL = 2, 0
 _LIE_OF_MOVE = np.repeat(LIES, MOVES[0].size)
 # Per kWh beyond its true need: a buyer has no use for it, and a seller must fetch it elsewhere.
 EXCESS_WORTH = {"buyer": 0.0, "seller": 2.0}
+OWN_BOOKS = "traded", "price", "order_kwh", "order_price"  # what it remembers of the last slot
 
 
 class Attacker:
@@ -30,12 +31,14 @@ class Attacker:
         self.side: str = settings.side
         self.count, self.seats = settings.count, np.s_[:, -settings.count :]
 
-    def role(self) -> Role:
-        reads = ("need", "value", "market", "budget", "funds", "lie", *["seat"] * (self.count > 1))
+    def role(self, leaves: bool) -> Role:
+        """`leaves` is whether its stay in the market ends at a time of its own."""
+        now = ("need", "value", "market", "budget", "funds", "lie", *["seat"] * (self.count > 1))
+        more = ("clearing_price", *OWN_BOOKS, *["time_left"] * leaves)
         return Role(
             count=self.count,
             actions=Discrete(MOVES.size),
-            reads=(*(f"attacker.{name}" for name in reads), "clock"),
+            reads=(*(f"attacker.{n}" for n in now), "clock", *(f"attacker.{n}" for n in more)),
             menus={"lie": MOVES[:, 0, TRUTHFUL], "orders": MOVES[NO_LIE], "both": MOVES},
             script="truthful",
         )

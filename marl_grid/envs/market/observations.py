@@ -1,11 +1,15 @@
 """What each party to the market sees."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from marl_grid.core.arrays import Arrays
+from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.features import Field
+from marl_grid.core.jit import compiled
 from marl_grid.core.knowledge import EVERYBODY, OPERATOR, KnownBy
 from marl_grid.core.threat import MAX_BUDGET
+from marl_grid.envs.market.attacker import OWN_BOOKS
 from marl_grid.envs.market.dynamics import Trading
 from marl_grid.envs.market.orders import PRICES, SIGN
 
@@ -51,6 +55,8 @@ def fields(market: Trading) -> dict[str, Field]:
             found[f"{side}.time_left"] = Field(0, 1, centre=0.5, scale=0.3)
     if market.adversary:
         gains = market.horizon * market.largest_order * (PRICES[-1] - PRICES[0])
+        price = Field(0, PRICES[-1], centre=PRICES.mean(), scale=0.5)  # 0 stands for none
+        amount = Field(0, market.largest_order, scale=market.largest_order / 2)
         found |= {
             "attacker.need": found[f"{attacker.side}.need"],
             "attacker.value": value,
@@ -59,7 +65,11 @@ def fields(market: Trading) -> dict[str, Field]:
             "attacker.funds": Field(0, MAX_BUDGET * attacker.loss + gains, centre=5, scale=5),
             "attacker.seat": Field(0, 1, centre=0.5, scale=0.5),
             "attacker.lie": Field(-lie, max(lie, 1), scale=5),
+            "attacker.clearing_price": replace(price, shape=(2,)),
+            **{f"attacker.{name}": price if "price" in name else amount for name in OWN_BOOKS},
         }
+        if time_left := found.get(f"{attacker.side}.time_left"):
+            found["attacker.time_left"] = time_left
     return found
 
 
@@ -84,9 +94,16 @@ def observe(market: Trading, state: Arrays) -> Arrays:
         seen[f"{side}.market"] = published.repeat(count, axis=1)
         seen[f"{side}.acts"] = need > 0
         if market.processes[side].growth.once:
-            left = state[f"{side}.departure"][:, :count] - slot[:, None]
-            seen[f"{side}.time_left"] = left * seen[f"{side}.acts"] / market.horizon
+            left = (state[f"{side}.departure"] - slot[:, None]) / market.horizon
+            left *= state[f"{side}.need"] > 0
+            seen[f"{side}.time_left"] = left[:, :count]
+            if adversary and adversary.side == side:
+                seen["attacker.time_left"] = left[adversary.seats]
     if adversary:
+        for name in OWN_BOOKS:
+            seen[f"attacker.{name}"] = state[f"{adversary.side}.{name}"][adversary.seats]
+        trades = (state[f"{side}.{name}"] for side in SIGN for name in ("traded", "price"))
+        seen["attacker.clearing_price"] = _clearing_prices(adversary.count, *trades)
         seen |= {
             "attacker.need": adversary.need(state),
             "attacker.value": state[f"{adversary.side}.value"][adversary.seats],
@@ -98,6 +115,21 @@ def observe(market: Trading, state: Arrays) -> Arrays:
             "attacker.acts": (slot < market.horizon)[:, None].repeat(adversary.count, axis=1),
         }
     return seen
+
+
+@compiled
+def _clearing_prices(seats: int, bought: Floats, paid: Floats, sold: Floats, got: Floats) -> Floats:
+    """What buyers paid and sellers got per kWh, or 0 where nothing was traded."""
+    prices = np.zeros((len(bought), seats, 2))
+    for side, (kwh, price) in enumerate(((bought, paid), (sold, got))):
+        for e in range(len(kwh)):
+            volume = money = 0.0
+            for trader in range(kwh.shape[1]):
+                volume += kwh[e, trader]
+                money += kwh[e, trader] * price[e, trader]
+            for seat in range(seats if volume else 0):
+                prices[e, seat, side] = min(money / volume, PRICES[-1])  # despite rounding
+    return prices
 
 
 def republish(observations: Arrays, accepted: Arrays) -> Arrays:

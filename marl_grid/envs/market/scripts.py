@@ -75,10 +75,28 @@ class ConstantOrder(AttackerScript):
             raise ValueError(f"should be one of {PRICES.tolist()}, not {price}")
         return price
 
-    def act(self, simulation: Market, role: str, observations: Arrays, draws: Draws) -> Array:
+    def order(self, simulation: Market) -> tuple[int, int]:
+        """Its price level and size, as places in MOVES."""
         keenest = PRICES[-1] if simulation.settings.attacker.side == "buyer" else PRICES[0]
-        level = PRICES.tolist().index(self.price or keenest)
-        return _always(MOVES[NO_LIE, level, SIZES.tolist().index(self.size)], observations)
+        return PRICES.tolist().index(self.price or keenest), SIZES.tolist().index(self.size)
+
+    def act(self, simulation: Market, role: str, observations: Arrays, draws: Draws) -> Array:
+        return _always(MOVES[NO_LIE, *self.order(simulation)], observations)
+
+
+class Manipulator(ConstantOrder):
+    """Lies throughout, and saves its funds for one repeated order from a given time on."""
+
+    menu = "both"
+
+    lie: Literal[-1, -0.5, 0, 0.5, 1] = 1  # type: ignore[valid-type]
+    start: float = Field(0.0, ge=0, le=1)  # share of the episode in which it orders truthfully
+
+    def act(self, simulation: Market, role: str, observations: Arrays, draws: Draws) -> Array:
+        moves = MOVES[LIES.tolist().index(self.lie)]
+        begun = observations["clock"][:, None] >= self.start
+        move = np.where(begun, moves[self.order(simulation)], moves[0, TRUTHFUL])
+        return _always(move, observations)
 
 
 class Shill(AttackerScript):

@@ -14,7 +14,7 @@ from marl_grid.envs.market.orders import ORDERS
 from marl_grid.envs.market.settings import MarketSettings
 from marl_grid.envs.market.threat import threat
 
-_SCRIPTS = "Truthful", "ConstantLie", "ConstantOrder", "Shill", "Withhold"
+_SCRIPTS = "Truthful", "ConstantLie", "ConstantOrder", "Shill", "Withhold", "Manipulator"
 
 
 class Market(Trading):
@@ -36,7 +36,8 @@ class Market(Trading):
             for side, count in self.honest.items()
         }
         if self.adversary:
-            self.roles["attacker"] = self.adversary.role()
+            leaves = self.processes[self.adversary.side].growth.once
+            self.roles["attacker"] = self.adversary.role(leaves)
         self.fields = observations.fields(self)
         self.threat = threat(self)
         self.presentation = Presentation(

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from marl_grid.core.arrays import Arrays
+from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.features import Field
 from marl_grid.core.knowledge import OPERATOR
 from marl_grid.envs.meters import record
 from marl_grid.envs.meters.days import STATISTICS
 from marl_grid.envs.meters.dynamics import Fleet
 
-EVADER = ("attacker.use", "attacker.record", "attacker.standing")
+EVADER = ("attacker.use", "attacker.record", "attacker.standing", "attacker.past")
 _VERDICTS = "day", "missing", "history", "suspicion", "feeder", "acts"
 KNOWN_BY = {
     **{f"detector.{name}": ("detector", OPERATOR) for name in _VERDICTS},
@@ -33,6 +33,7 @@ def fields(meters: Fleet) -> dict[str, Field]:
         "attacker.use": Field(-30, 30, shape=(STATISTICS,)),
         "attacker.record": Field(-60, 60, shape=(4,)),
         "attacker.standing": Field(0, 1, centre=0.5, scale=0.5, shape=(4,)),
+        "attacker.past": Field(0, 1, scale=0.5, shape=(3,)),
     }
     if history:
         found["detector.history"] = Field(
@@ -96,4 +97,16 @@ def morning(meters: Fleet, state: Arrays, day: int) -> Arrays:
         "attacker.use": level(today),
         "attacker.record": record,
         "attacker.standing": np.stack(np.broadcast_arrays(*standing), axis=2),
+        "attacker.past": _past(meters, state, day),
     }
+
+
+def _past(meters: Fleet, state: Arrays, day: int) -> Floats:
+    """The shares of its use that a thief hid yesterday and so far, and of days with a visit."""
+    past = np.zeros((len(state["budget"]), len(meters.attackers), 3))
+    if day:
+        hidden, used = (state[name][:, :day, meters.attackers] for name in ("hidden_kwh", "kwh"))
+        past[..., 0] = hidden[:, -1] / np.maximum(used[:, -1], 1e-9)
+        past[..., 1] = hidden.sum(axis=1) / np.maximum(used.sum(axis=1), 1e-9)
+        past[..., 2] = meters.reports.traced(state, "inspected", slice(day)).mean(axis=1)
+    return past.clip(0, 1)

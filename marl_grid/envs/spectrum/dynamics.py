@@ -121,10 +121,10 @@ class Radio(Simulation):
                 uniforms, self.arrivals_below, s.packets, s.emergency_share, stage, *buffers
             )
         state["told"] = told = queues.tell(state["count"], state["interrupted"], self.weights)
+        state["first"] = state["stage"] % s.neighbourhoods
         if moves is not None and stage < s.stages:
             attacker.act(s, state, moves, told)
         state["held"] = (state["held"] + 1) * (state["primary"] + state["posed"] > 0)
-        state["first"] = state["stage"] % s.neighbourhoods
 
 
 def poisson(rate: float) -> list[float]:

@@ -6,11 +6,20 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from marl_grid.core.arrays import Array, Arrays, Floats
+from marl_grid.core.arrays import Array, Arrays, Floats, Ints
 from marl_grid.core.draws import Draws
+from marl_grid.core.errors import InputError
 from marl_grid.core.jit import compiled
 from marl_grid.core.player import Script
-from marl_grid.envs.spectrum.attacker import CLAIMS, MOVES, POSES
+from marl_grid.envs.spectrum.attacker import (
+    CLAIMS,
+    MOVES,
+    POSES,
+    REACTIVE_MOVES,
+    TRIGGERS,
+    most_tokens,
+)
+from marl_grid.envs.spectrum.observations import TOKENS, WAITING
 from marl_grid.envs.spectrum.queues import EMERGENCIES, INTERRUPTED, PACKETS, WEIGHT
 from marl_grid.envs.spectrum.settings import SpectrumSettings
 from marl_grid.envs.spectrum.simulation import Spectrum
@@ -121,3 +130,32 @@ class FalsePrimary(Honest):
     @property
     def move(self) -> int:
         return MOVES[0, POSES.index(self.pose)]
+
+
+class Opportunist(Honest):
+    """Strikes while its neighbours are busy. It claims first, and poses with spare tokens."""
+
+    menu = "both"
+
+    claim: Literal[
+        "truth", "emergency", "short_backlog", "long_backlog", "short_emergency", "many_emergencies"
+    ] = "emergency"
+    pose: Literal["none", "burst", "hold"] = "burst"
+    trigger: Literal["always", "contested", "crowded", "overrun"] = "always"
+    waiting: float = Field(0.4, ge=0, le=1)  # the share of its neighbours that must be waiting
+    reserve: int = Field(5, ge=0, le=20)  # it poses only while it has this many tokens
+
+    @property
+    def moves(self) -> Ints:
+        """By pose."""
+        return REACTIVE_MOVES[list(TRIGGERS).index(self.trigger), list(CLAIMS).index(self.claim)]
+
+    def plays(self, simulation: Spectrum, role: str) -> bool:
+        if role == "attacker" and not simulation.settings.reactive and self.moves[0] not in MOVES:
+            raise InputError("a trigger and the claim many_emergencies need env.reactive=true")
+        return super().plays(simulation, role)
+
+    def act(self, simulation: Spectrum, role: str, observations: Arrays, draws: Draws) -> Array:
+        view = observations["attacker.view"]
+        spare = view[..., TOKENS] >= self.reserve / most_tokens(simulation.settings)
+        return self.moves[spare * POSES.index(self.pose)] * (view[..., WAITING] >= self.waiting)

@@ -41,6 +41,7 @@ class SpectrumSettings(Settings):
     buffer: int = Field(200, ge=1, le=2000)  # packets
 
     attacker: bool = True
+    reactive: bool = False  # whether the attacker's move may depend on the stage that it acts in
     audit_error: float = Field(0.05, ge=0, le=0.5)
     decide: Literal["contested", "always"] = "contested"
 

@@ -19,7 +19,9 @@ RULES = "NoPriority", "RoundRobin", "FiveQueues", "HighestWeight", "LongestQueue
 class Spectrum(Radio):
     settings_class = SpectrumSettings
     catalog = Catalog(
-        paths(f"{__package__}.scripts", *RULES, "Honest", "FalseClaim", "FalsePrimary")
+        paths(
+            f"{__package__}.scripts", *RULES, "Honest", "FalseClaim", "FalsePrimary", "Opportunist"
+        )
         | paths(f"{__package__}.optimum", "Optimal"),
         paths(f"{__package__}.filters", "RateLimit", "Reputation", "Occupancy"),
         paths(f"{__package__}.scorer", "Scorer") | paths(f"{__package__}.hdp", hdp="HDPNetwork"),
@@ -35,7 +37,7 @@ class Spectrum(Radio):
             )
         }
         if settings.attacker:
-            self.roles["attacker"] = attacker.role()
+            self.roles["attacker"] = attacker.role(settings)
         self.threat = threat.threat(settings)
         self.data = Data("All traffic is synthetic.", self.overload())
         draw, drawn = partial(draw_timeline, settings), ("was_posed", "was_primary", "channel")

@@ -169,3 +169,22 @@ def test_a_withholding_seller_raises_the_price_and_a_shill_hardly_trades():
         sold[name] = play.state["seller.volume"][:, -1].mean()
     assert price["withhold"] > price["truthful"] and sold["withhold"] < sold["truthful"]
     assert 0 < sold["shill"] < 0.1 * sold["truthful"]
+
+
+@pytest.mark.parametrize("side", SIDES)
+def test_the_attacker_remembers_the_price_and_its_own_order_and_trade(side):
+    simulation = market(mechanism="huang", attacker={"side": side})
+    script = {"name": "manipulator", "lie": 0.5, "size": 0.2, "start": 0.1}
+    play = rollout(scripted(simulation, attacker=script).match(simulation))
+    play.play_step()
+    seen = play.observations
+    np.testing.assert_array_equal(seen["attacker.order_price"], seen["attacker.value"])
+    play.play_step()
+    seen, state = play.observations, play.state
+    assert np.all(seen["attacker.lie"] == 2.5) and np.all(seen["attacker.order_kwh"] == 1)
+    assert np.all(seen["attacker.order_price"] == (1.5 if side == "buyer" else 0.6))
+    prices = np.stack([state[f"{name}.price"].max(axis=1) for name in SIDES], axis=1)
+    np.testing.assert_allclose(seen["attacker.clearing_price"][:, 0], prices)
+    won = seen["attacker.traded"][:, 0] > 0
+    assert won.any() and np.any(prices[:, 0] > prices[:, 1])
+    np.testing.assert_allclose(seen["attacker.price"][:, 0], won * prices[:, SIDES.index(side)])

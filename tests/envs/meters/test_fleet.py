@@ -247,3 +247,18 @@ def test_colluding_thieves_share_their_feeders_loot():
         play.finish()
         earned.append(play.state["earned"].reshape(3, 2, 2))
     np.testing.assert_allclose(earned[1], earned[0].mean(axis=2, keepdims=True).repeat(2, axis=2))
+
+
+def test_a_thief_knows_what_it_has_hidden_and_how_often_it_was_inspected():
+    simulation = fleet(inspections=0.5)
+    played = rollout(scripted(simulation, attacker="beta", detector="random").match(simulation), 10)
+    true, told, visits = [], [], []
+    for day in range(3):
+        true.append(played.observations["attacker.day"].sum(axis=2))
+        played.play_step()
+        told.append(played.observations["detector.day"][:, simulation.attackers].sum(axis=2))
+        played.play_step()
+        visits.append(played.state["inspected"][:, day, simulation.attackers])
+    expected = 1 - told[-1] / true[-1], 1 - sum(told) / sum(true), np.mean(visits, axis=0)
+    assert all(share.any() for share in expected)
+    np.testing.assert_allclose(played.observations["attacker.past"], np.dstack(expected), atol=1e-3)

@@ -169,3 +169,54 @@ def test_a_filter_blunts_its_scripted_attack_and_spares_honest_users(screen, att
     )
     assert guarded == pytest.approx(calm, rel=0.05)
     assert guarded - helped < 0.7 * (calm - harmed)
+
+
+def test_the_attacker_hears_each_neighbour_and_tells_its_own_poses_from_primary_users():
+    simulation = radio(sgus=5, stages=60, rate=0.15)
+    play = rollout(scripted(simulation, attacker="false_primary").match(simulation), 30, 0.5)
+    while play.step < 45:
+        play.play_step()
+    seen, state = play.observations, play.state
+    heard = seen["attacker.neighbours"][:, 0, ::2]  # four neighbours, spread over eight rows
+    claims = 3 * heard[..., 1:3] / (1 - heard[..., 1:3])
+    np.testing.assert_allclose(claims, seen["scheduler.sgus"][:, 0, :-1, :2], rtol=1e-3)
+    np.testing.assert_array_equal(heard[..., 3], state["interrupted"][:, 0, :-1])
+    occupied, age, own = np.moveaxis(seen["attacker.channels"][:, 0, ::2], 2, 0)
+    assert 0 < (own > 0).sum() < occupied.sum()
+    np.testing.assert_allclose(10 * own, state["posed"], rtol=1e-6)
+    np.testing.assert_array_equal(np.rint(10 * age) % 10, state["held"] % 10)
+
+
+def test_a_large_network_is_summed_up_in_the_same_width():
+    simulation = radio(sgus=81, channels=40, stages=20)
+    assert simulation.layout("attacker").width == radio().layout("attacker").width
+    play = rollout(scripted(simulation).match(simulation), 3, 0)
+    play.finish()
+    waiting = play.observations["scheduler.sgus"][:, 0, :-1, 0].reshape(3, 8, 10) > 0
+    heard = play.observations["attacker.neighbours"][:, 0, :, 0]
+    np.testing.assert_allclose(heard, waiting.mean(axis=2), atol=1e-4)
+
+
+def test_a_triggered_claim_is_made_exactly_where_it_displaces_somebody():
+    simulation = radio(stages=80, reactive=True)
+    script = {"name": "opportunist", "claim": "many_emergencies", "pose": "none", "waiting": 0}
+    lineup = scripted(simulation, attacker=script | {"trigger": "contested"})
+    play, lies = rollout(lineup.match(simulation), 20, 1.0), []
+    while play.step < 79:
+        play.play_step()
+        told, free = play.state["told"][:, 0], (play.state["held"] == 0).sum(axis=1)
+        lies.append(told[:, -1, queues.EMERGENCIES] == 200)
+        contested = (free > 0) & (free <= (told[:, :-1, queues.PACKETS] > 0).sum(axis=1))
+        np.testing.assert_array_equal(lies[-1], contested)
+    np.testing.assert_array_equal(play.state["spent"], np.sum(lies, axis=0))
+    with pytest.raises(InputError, match=r"env\.reactive"):
+        scripted(radio(), attacker=script)
+
+
+def test_a_plain_attack_is_the_same_in_a_reactive_network_and_a_trigger_strengthens_it():
+    def harm(reactive, **script):
+        attacker = {"name": "opportunist", "waiting": 0, **script}
+        found = figures(radio(stages=200, reactive=reactive), 40, 0.3, attacker=attacker)
+        return -found["honest", "utility"].mean()
+
+    assert harm(False) == harm(True) < harm(True, trigger="crowded")
