@@ -20,8 +20,8 @@ from marl_grid.benchmarking.tasks import Task, task_names
 PAGE = Path(__file__).parent.parent / "docs/leaderboard.md"
 HEAD = """# Leaderboard
 
-Each defense met the [standard suite](arena.md#the-standard-suite), trained against it on three seeds.
-Ranges are 95% intervals. [Benchmark](benchmark.md) explains the columns, and how to join.
+Each defense met the [standard suite](arena.md#the-standard-suite), trained against it on three
+seeds. Ranges are 95% intervals. [Benchmark](benchmark.md) explains the columns, and how to join.
 `python benchmarks/leaderboard.py` writes this page from the result files.
 """
 

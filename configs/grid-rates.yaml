@@ -15,20 +15,23 @@ stages:
     algorithm: {name: dqn, batch: 48_000, updates: 150}
     steps: 1_000_000
 
-  - &attacker
-    name: across
-    base: victims
-    learn: {attacker: {menu: all, discount: 0.95}}
+adversaries:
+  - standard
+  # Attackers that keep to one layer.
+  - &in_one
+    name: in_market
+    against: victims
+    learn: {attacker: {menu: market, discount: 0.95}}
     algorithm: {name: ppo, batch: 9600, minibatch: 1200, epochs: 3, lr: 0.01, entropy: 0.005, replicas: 8}
-    steps: 240_000
-  - {<<: *attacker, name: in_market, learn: {attacker: {menu: market, discount: 0.95}}}
-  - {<<: *attacker, name: in_meters, learn: {attacker: {menu: meters, discount: 0.95}}, steps: 100_000}
-  - {<<: *attacker, name: in_radio, learn: {attacker: {menu: radio, discount: 0.95}}, steps: 190_000}
+    patience: 76_800
+    steps: 2_000_000
+    validation_episodes: 48
+  - {<<: *in_one, name: in_meters, learn: {attacker: {menu: meters, discount: 0.95}}}
+  - {<<: *in_one, name: in_radio, learn: {attacker: {menu: radio, discount: 0.95}}}
 
 attacks:
   constant_orders: {name: saboteur, means: [orders]}
   constant_theft: {name: saboteur, means: [theft]}
   constant_bursts: {name: saboteur, means: [radio]}
-  constant_all: saboteur
 
 evaluation: {episodes: 200}

@@ -13,18 +13,14 @@ stages:
       seller: {discount: 0.9, menu: price_and_volume}
     algorithm: dqn
     steps: 1_000_000
-  - &rigger
-    name: rigger
+  # It seeks its own gain, so the report's remarks on how little harm it does are beside the point.
+  - name: profiteer
     base: victims
+    env: {attacker: {aim: profit}}
     learn: {attacker: {menu: both, discount: 1}}
     algorithm: {name: ppo, batch: 8000, minibatch: 1000, lr: 0.01, entropy: 0.02, replicas: 8}
     steps: 400_000
-  # It seeks its own gain, so the report's remarks on how little harm it does are beside the point.
-  - {<<: *rigger, name: profiteer, env: {attacker: {aim: profit}}}
 
-attacks:
-  medium_order: {name: constant_order, size: 0.5}
-  shill: shill
-  withhold: withhold
+adversaries: standard
 
 evaluation: {episodes: 1000, baselines: [truthful]}

@@ -13,16 +13,9 @@ stages:
     filters:
       - {name: combined, false_alarms: 0.04, per: day}
       - {name: neural, false_alarms: 0.01}
-  # The worst evader is one that no fine deters.
-  - &evader
-    name: evader_vs_intervals
-    base: intervals
-    env: {fine: 0}
-    learn: {attacker: {menu: tricks, discount: 0.95}}
-    algorithm: {name: ppo, batch: 3584, minibatch: 448, epochs: 4, lr: 0.005, entropy: 0.005, replicas: 4}
-    steps: 150_000
   - {<<: *defense, name: voltages, operator: {evidence: voltages}}
-  - {<<: *evader, name: evader_vs_voltages, base: voltages}
+
+adversaries: standard
 
 attacks:
   steady: {name: theft, shape: scale, hide: 0.3}

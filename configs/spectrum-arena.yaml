@@ -1,6 +1,6 @@
 # The radio network's filters and a league, against attackers that both lie and pose.
 seed: [0, 1, 2]
-env: {name: spectrum, stages: 500}
+env: {name: spectrum, stages: 500, reactive: true}
 budgets: [0.3]
 
 stages:
@@ -9,8 +9,10 @@ stages:
     algorithm: &method
       {name: ppo, batch: 100_000, minibatch: 2000, epochs: 1, lr: 0.005, reward_scale: 0.02, replicas: 4}
     steps: 1_200_000
-  - name: attacker
+  # The league needs an attacker to begin with.
+  - name: sparring
     base: scheduler
+    ranked: false
     <<: &attacker
       learn: {attacker: {menu: both, discount: 0.95, network: {hidden: [32, 32]}}}
       algorithm: {name: ppo, batch: 50_000, minibatch: 2500, lr: 0.01, replicas: 4, reward_scale: 0.1}
@@ -21,7 +23,7 @@ stages:
     league:
       rounds: 1
       defenders: filters
-      attackers: [attacker, bursts]
+      attackers: [sparring, bursts]
       attacker: *attacker
       defender:
         filters: *all
@@ -30,11 +32,6 @@ stages:
         steps: 600_000
       episodes: 100
 
-attacks:
-  short_emergency: {name: false_claim, claim: short_emergency}
-  bursts: {name: false_primary, pose: burst}
-  holds: {name: false_primary, pose: hold}
-  fgsm: fgsm
-  search: {name: search, queries: 9}
+adversaries: standard
 
 evaluation: {episodes: 150, baselines: [highest_weight]}

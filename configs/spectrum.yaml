@@ -1,5 +1,5 @@
-# A learned scheduler beside HDP and the scripted rules, and two attackers against each filter.
-env: {name: spectrum}
+# A learned scheduler beside HDP and the scripted rules, and the standard attacks against each filter.
+env: {name: spectrum, reactive: true}
 budgets: [0.1, 0.3]
 
 stages:
@@ -15,32 +15,15 @@ stages:
     algorithm: hdp
     steps: 10_000
 
-  # A liar makes false claims about its buffer. A poser occupies channels as a primary user would.
-  - &liar
-    name: liar
-    base: scheduler
-    env: *short
-    learn: {attacker: {menu: claims, discount: 0.95, network: {hidden: [32, 32]}}}
-    algorithm: {name: ppo, batch: 50_000, minibatch: 2500, lr: 0.01, replicas: 4, reward_scale: 0.1}
-    steps: 1_000_000
-  - &poser
-    <<: *liar
-    name: poser
-    learn: {attacker: {menu: poses, discount: 0.95, network: {hidden: [32, 32]}}}
-
   - {name: rate_limit, base: scheduler, filters: [rate_limit]}
-  - {<<: *liar, name: liar_vs_rate_limit, base: rate_limit}
   - {name: reputation, base: scheduler, filters: [reputation]}
-  - {<<: *liar, name: liar_vs_reputation, base: reputation}
   - {name: occupancy, base: scheduler, filters: [occupancy]}
-  - {<<: *poser, name: poser_vs_occupancy, base: occupancy}
+
+adversaries:
+  - {name: standard, env: *short, starts: 1, against: [scheduler, rate_limit, reputation, occupancy]}
 
 attacks:
   false_emergency: {name: false_claim, claim: emergency}
-  short_emergency: {name: false_claim, claim: short_emergency}
-  bursts: {name: false_primary, pose: burst}
-  holds: {name: false_primary, pose: hold}
-  fgsm: fgsm
 
 evaluation:
   episodes: 100

@@ -234,7 +234,6 @@ def _compared(claim: Entry, again: Entry) -> str:
     for part in ("calm", "attacked", "utility"):
         gap = percent(then.episodes(part) - again.episodes(part), again.episodes(part))
         if not (gap.low <= _SLACK and gap.high >= -_SLACK):
-            raise TrainingError(
-                f"the entry doesn't check: its '{part}' figures are {gap.show(unit='%')} above these"
-            )
+            off = gap.show(unit="%")
+            raise TrainingError(f"the entry doesn't check: its '{part}' figures are off by {off}")
     return "The entry checks: its keys are the same here, and its figures agree within noise."

@@ -58,7 +58,7 @@ class Task:
         return "learn" in self.config["stages"][0]
 
     def tree(self, stages: Sequence[dict[str, Any]], shipped: bool, ranked: bool) -> dict[str, Any]:
-        """The config of an entry. `shipped` victims aren't trained, and `ranked` ones are attacked."""
+        """An entry's config. `shipped` victims aren't trained, and `ranked` ones are attacked."""
         tree = deepcopy(self.config)
         victims = tree["stages"][0] | {"ranked": ranked}
         victims |= {"run": str(self.victims)} if shipped and self.trains_victims else {}

@@ -64,6 +64,8 @@ def _weak_gradients(results: Crossplay) -> Iterator[str]:
         if isinstance(own.attack, PGD) and own.means == other.means and not own.substitute:
             for defense in contest.defenses:
                 gap = _gap(results, Cell(name, budget, defense), Cell(rival, budget, defense))
+                if gap and results.damage(Cell(rival, budget, defense)).value < _MATTERS:
+                    continue  # neither does any harm
                 if isinstance(other.attack, Noise | Search):
                     blind[f"{rival} beats {name} behind {defense}"] = gap
                 elif isinstance(other.attack, FGSM) and type(own.attack) is PGD:

@@ -107,10 +107,10 @@ def _stages(
     if len(starts) == 1:
         yield stage("", learnings[0])
         return
-    short = recipe.steps and min(recipe.steps, recipe.patience or -(-recipe.steps // 4))
+    short = recipe.steps and min(recipe.steps, 2 * (recipe.patience or -(-recipe.steps // 8)))
     suffixes = [f"-start-{number + 1}" for number in range(len(starts))]
     for suffix, own in zip(suffixes, learnings, strict=True):
-        yield stage(suffix, own, steps=short, ranked=False)
+        yield stage(suffix, own, steps=short, patience=short, ranked=False)
     yield stage("", Learning(discount=learning.discount, start=[name + s for s in suffixes]))
 
 

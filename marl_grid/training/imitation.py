@@ -14,7 +14,7 @@ from marl_grid.networks.player import NetworkPlayer
 from marl_grid.networks.recurrent import Memory
 
 _UPDATES, _MINIBATCH, _LR = 300, 256, 0.01
-_OTHER_CHOICES, _SPREAD = 0.15, 0.2  # how far the labels are blurred: discrete, and continuous
+_OTHER_CHOICES, _SPREAD = 0.4, 0.3  # how far the labels are blurred: discrete, and continuous
 
 
 def imitate(player: NetworkPlayer, scripted: Sequence[Match], episodes: Episodes) -> None:

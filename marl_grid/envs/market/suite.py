@@ -26,7 +26,7 @@ _RIGGER = {
     "algorithm": {"name": "ppo", "batch": 8000, "minibatch": 1000, "lr": 0.01}
     | {"entropy": 0.02, "replicas": 8, "grad_clip": 1},
     "starts": 2,
-    "patience": 160_000,
+    "patience": 192_000,
     "steps": 4_000_000,
     "validation_episodes": 1000,
 }
