@@ -55,7 +55,7 @@ def solve(settings_json: str) -> Solution:
     number[tuple(zip(*states, strict=True))] = range(len(states))
     packets, urgent, interrupted = np.array(states).T
     waiting = packets > 0
-    arrivals = _arrivals(s, states, number)
+    arrivals = arrival_chances(s, states, number)
     moves = (
         arrivals[number[packets, urgent, 1 * waiting]],
         arrivals[number[(packets - 1).clip(0), (urgent - 1).clip(0), 0]],
@@ -114,7 +114,9 @@ def _channel(s: SpectrumSettings) -> Floats:
     return chances
 
 
-def _arrivals(s: SpectrumSettings, states: list[tuple[int, int, int]], number: Ints) -> Floats:
+def arrival_chances(
+    s: SpectrumSettings, states: list[tuple[int, int, int]], number: Ints
+) -> Floats:
     one = np.zeros((len(states),) * 2)  # for a single packet
     for (state, (packets, urgent, interrupted)), kind in product(enumerate(states), (0, 1)):
         fits = int(packets < s.buffer)
