@@ -14,19 +14,23 @@ if TYPE_CHECKING:
     from marl_grid.detection.commands import detect
     from marl_grid.envs import parallel_env
     from marl_grid.envs.market.clearing import clear_auction
+    from marl_grid.plan.config import Config
     from marl_grid.policies.policy import load_policy
+    from marl_grid.policies.single_agent import SingleAgentEnv
     from marl_grid.power.files import read_feeder
     from marl_grid.reproduction.commands import reproduce
     from marl_grid.runs.commands import evaluate, resume, run, train
 
 # Imported on first use: torch and Ray take seconds, and an environment needs neither.
 _HOMES = {
+    "Config": "plan.config",
     "DifferentiableFilter": "defenses.differentiable",
     "Filter": "core.filter",
     "Filtered": "core.filter",
     "InputError": "core.errors",
     "Perturbation": "core.perturbation",
     "Script": "core.player",
+    "SingleAgentEnv": "policies.single_agent",
     "TrainingError": "core.errors",
     "benchmark": "benchmarking.commands",
     "clear_auction": "envs.market.clearing",
@@ -42,12 +46,14 @@ _HOMES = {
     "train": "runs.commands",
 }
 __all__ = [
+    "Config",
     "DifferentiableFilter",
     "Filter",
     "Filtered",
     "InputError",
     "Perturbation",
     "Script",
+    "SingleAgentEnv",
     "TrainingError",
     "benchmark",
     "clear_auction",

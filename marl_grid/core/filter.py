@@ -73,6 +73,11 @@ class Filter(Component):
         return self._weights
 
     @property
+    def fitted(self) -> bool:
+        """An instance that a user gives with weights keeps them."""
+        return bool(self._weights)
+
+    @property
     def surrogate(self) -> Any:
         """A network player that gradient attacks can take where the victim has none."""
         return None

@@ -83,6 +83,11 @@ def _installed(file: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(file.parts))
 
 
+def needed_by_workers(module: str) -> None:
+    """Note the home of an object that was given without an import path."""
+    _imported.add(module)
+
+
 def user_modules() -> list[str]:
     """The files and folders behind import paths that aren't installed, for workers to get."""
     packages = {re.split("[.:]", name)[0] for name in _imported} - {"__main__"}
@@ -100,6 +105,10 @@ def _harmless(name: str, found: object) -> bool:
     """An environment's path is called, so `os:system` can't pass merely for being imported."""
     families = {kind.__module__.partition(".")[0] for kind in getattr(found, "__mro__", ())}
     if isinstance(found, type) and families & {"marl_grid", "pettingzoo"}:
+        return True
+    # A network that the user's own module holds has a library's class.
+    model = hasattr(found, "state_dict") or hasattr(found, "predict")
+    if model and not isinstance(found, type) and is_local(name.partition(":")[0]):
         return True
     return name.endswith(":parallel_env") or is_local(getattr(found, "__module__", None) or "")
 

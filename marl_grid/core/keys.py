@@ -7,7 +7,8 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from importlib.util import resolve_name as absolute_name
 from pathlib import Path
@@ -15,11 +16,14 @@ from pkgutil import resolve_name
 from symtable import symtable
 from typing import Any
 
+from marl_grid.core.contents import content_digest
 from marl_grid.core.imports import is_ours, local_file
+from marl_grid.core.objects import held, is_policy, policy_in
 
 DIGEST = "sha256:"  # before a file's, where that stands for its path
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _IMPORTS = ast.Import, ast.ImportFrom
+_taken: ContextVar[dict[str, str] | None] = ContextVar("taken", default=None)
 
 
 def key_of(*parts: object) -> str:
@@ -83,16 +87,27 @@ def code_digests(settings: Any) -> dict[str, str]:
 
 
 def code_digest(name: str) -> str | None:
+    """With the weights, for a policy or an object that was given."""
     module, _, attribute = name.partition(":")
+    if (found := held(name)) is not None:
+        return _contents(name, found)
     if module not in sys.modules or is_ours(module):
         return None
     try:
         found = resolve_name(name)
-        return _code_digest(found, module, attribute.partition(".")[0]) or _live_digest(
-            found, module
-        )
+        source = _code_digest(_Same(found), module, attribute.partition(".")[0])
+        if isinstance(found, type) and not is_policy(found):
+            return source or _live_digest(found, module)
+        return key_of(source, _contents(name, found))
     except AttributeError, ValueError:  # it has been removed, so nothing runs it
         return None
+
+
+@contextmanager
+def steady_digests() -> Iterator[None]:
+    """Digest each object once in the block, since even a policy that counts its calls changes."""
+    with _taken.set({}):
+        yield
 
 
 def edited(then: Mapping[str, str]) -> list[str]:
@@ -102,6 +117,27 @@ def edited(then: Mapping[str, str]) -> list[str]:
         for name, digest in then.items()
         if code_digest(name) not in (None, digest)
     ]
+
+
+def _contents(name: str, found: Any) -> str:
+    if (taken := _taken.get()) is None:
+        taken = {}
+    if name not in taken:
+        taken[name] = content_digest(policy_in(found) if is_policy(found) else found)
+    return taken[name]
+
+
+class _Same:
+    """Lets any object be a cache's key, by its identity."""
+
+    def __init__(self, found: object) -> None:
+        self.found = found
+
+    def __hash__(self) -> int:
+        return id(self.found)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.found is self.found
 
 
 def _is_file(value: object) -> bool:
@@ -122,7 +158,7 @@ def _read_digest(path: Path, *stamps: int) -> str:
 
 
 @cache
-def _code_digest(found: Any, module: str, name: str) -> str | None:
+def _code_digest(found: _Same, module: str, name: str) -> str | None:
     """Cached by the object, so that it stays that of the code that runs until that is reloaded."""
     try:
         file = Path(inspect.getfile(sys.modules[module]))

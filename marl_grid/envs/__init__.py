@@ -6,7 +6,7 @@ from inspect import getattr_static
 from typing import Any
 
 from marl_grid.core.errors import InputError
-from marl_grid.core.settings import find, parse
+from marl_grid.core.settings import Settings, find, instance_named, parse
 from marl_grid.core.simulation import Simulation, Split
 from marl_grid.core.view import SimulationEnv
 
@@ -27,7 +27,11 @@ def make_simulation(spec: Mapping[str, Any]) -> Simulation:
     """A simulation from a config's `env` section: its `name` and its settings."""
     kind = simulation_class(spec.get("name"))
     settings = {key: value for key, value in spec.items() if key != "name"}
-    simulation = kind(parse(kind.settings_class, settings, "env"))
+    checked = parse(kind.settings_class, settings, "env")
+    if (simulation := instance_named(spec, "env")) is None:
+        simulation = kind(checked)
+    elif not isinstance(getattr(simulation, "settings", None), Settings):
+        simulation.settings = checked
     # Unread, these would leave the attacker's role among the defenders without a word.
     if hasattr(simulation, "victim") and getattr_static(simulation, "threat") is Simulation.threat:
         raise InputError(

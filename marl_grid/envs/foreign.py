@@ -14,8 +14,8 @@ from marl_grid.core.chain import BATCH_AGENTS
 from marl_grid.core.draws import Draws
 from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.features import Field
-from marl_grid.core.imports import import_path
 from marl_grid.core.knowledge import OPERATOR
+from marl_grid.core.objects import resolve
 from marl_grid.core.presentation import Plays, Presentation
 from marl_grid.core.settings import Settings
 from marl_grid.core.simulation import MASK, ActionSpace, Data, Role, Simulation, Split
@@ -190,7 +190,7 @@ class Foreign(Simulation):
 
     def _make(self) -> ParallelEnv:
         path = self.settings.path
-        make = import_path(path, "env.path")
+        make = resolve(path, "env.path")
         try:
             env = make(**self.settings.args)
         except TypeError as error:

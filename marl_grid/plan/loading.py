@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,12 @@ import yaml
 
 from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.keys import leaves
-from marl_grid.core.settings import parse, user_path
+from marl_grid.core.settings import parse, plain, user_path
 from marl_grid.envs import simulation_class
 from marl_grid.plan.config import Config
 from marl_grid.plan.presets import presets
 
+type Source = str | Path | dict[str, Any] | Config  # text is a YAML file's path or a preset's name
 CONFIG = "config.yaml"  # in a run's folder
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 20, 100_000
 _NAMED = "stages", "adversaries"  # lists whose items have names
@@ -40,10 +40,11 @@ _Loader.add_implicit_resolver(
 )
 
 
-def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
-    """`source` is a YAML file, or the name of a preset."""
+def load_config(source: Source, overrides: Sequence[str] = ()) -> Config:
+    if isinstance(source, dict | Config):
+        return configure(source, overrides, "config")
     if not isinstance(source, str | Path):
-        raise InputError("a config is the path of a YAML file, or the name of a preset")
+        raise InputError("a config is a YAML file's path, a preset's name, a dict or a Config")
     path = user_path(source)
     if not path.is_file():
         if str(source) not in presets():
@@ -60,8 +61,8 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
     return configure(tree, overrides, str(source))
 
 
-def configure(tree: dict[str, Any], overrides: Sequence[str], source: str) -> Config:
-    keys, tree = override_keys(overrides), deepcopy(tree)
+def configure(given: dict[str, Any] | Config, overrides: Sequence[str], source: str) -> Config:
+    keys, tree = override_keys(overrides), plain(given)
     for override in overrides:
         key, equals, text = override.partition("=")
         if not (key and equals):

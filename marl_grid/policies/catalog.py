@@ -6,11 +6,13 @@ from typing import Any
 from marl_grid.attacks import PERTURBATIONS
 from marl_grid.core.errors import InputError, located, suggest
 from marl_grid.core.filter import Filter
+from marl_grid.core.objects import is_policy, resolve
 from marl_grid.core.perturbation import Perturbation
 from marl_grid.core.player import SCRIPTS, Script
 from marl_grid.core.settings import Component, build, find, parse
 from marl_grid.core.simulation import Simulation
 from marl_grid.defenses import FILTERS
+from marl_grid.networks.users_policy import UsersPolicy
 
 Spec = Mapping[str, Any]
 
@@ -20,6 +22,8 @@ def make_filter(spec: Spec, domain: type[Simulation], where: str) -> Filter:
 
 
 def make_script(spec: Spec, domain: type[Simulation], where: str) -> Script:
+    if _names_policy(spec, where):
+        return parse(UsersPolicy, dict(spec), where)
     return build(spec, Script, {**SCRIPTS, **domain.catalog.scripts}, where)
 
 
@@ -40,14 +44,22 @@ def make_attack(spec: Spec, simulation: Simulation, where: str) -> Script | Pert
     if not (simulation.threat.attacker or simulation.threat.surfaces):
         raise InputError(f"{where}: with these env settings there is no attacker")
     known = {**PERTURBATIONS, **SCRIPTS, **simulation.catalog.scripts}
-    kind: type[Component] = find(spec.get("name"), (Script, Perturbation), known, where)
+    kind: type[Component] = UsersPolicy
+    if not _names_policy(spec, where):
+        kind = find(spec.get("name"), (Script, Perturbation), known, where)
     if not issubclass(kind, Perturbation):
         if simulation.threat.attacker is None:
             raise InputError(f"{where}: with these env settings no role is the attacker")
         return script_for(spec, simulation, simulation.threat.attacker, where)
     # A simulation lists first the surface that its attacker really controls.
-    attack = parse(kind, {"surface": next(iter(simulation.threat.surfaces), ""), **spec}, where)
+    spec = {"surface": next(iter(simulation.threat.surfaces), ""), **spec}
+    attack = build(spec, Perturbation, known, where)
     if attack.surface not in simulation.threat.surfaces:
         hint = suggest(attack.surface, simulation.threat.surfaces)
         raise InputError(f"{where}.surface: unknown surface '{attack.surface}'. {hint}")
     return attack
+
+
+def _names_policy(spec: Spec, where: str) -> bool:
+    name = spec.get("name")
+    return isinstance(name, str) and ":" in name and is_policy(resolve(name, where))

@@ -16,6 +16,7 @@ from marl_grid.core.player import Player, Script, Scripted
 from marl_grid.core.settings import Component
 from marl_grid.core.simulation import Simulation
 from marl_grid.networks.player import NetworkPlayer
+from marl_grid.networks.users_policy import UsersPolicy
 from marl_grid.policies.catalog import default_script, script_for
 from marl_grid.policies.mixture import MixedFilters, MixedPlayer, Mixture
 from marl_grid.policies.provenance import Origin
@@ -159,6 +160,8 @@ def _seated(seat: Seat | None, simulation: Simulation, role: str) -> Player:
     if isinstance(seat, Mixture):
         members = [_seated(member.players.get(role), simulation, role) for member in seat.members]
         return MixedPlayer(seat, members)
+    if isinstance(seat, UsersPolicy):
+        return seat.player(simulation, role)
     return (
         Scripted(seat, simulation, role) if isinstance(seat, Script) else seat.sized_for(simulation)
     )

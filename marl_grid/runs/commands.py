@@ -9,9 +9,9 @@ from pathlib import Path
 from marl_grid.core.errors import InputError, TrainingError
 from marl_grid.core.files import write_whole
 from marl_grid.core.imports import opening, trusting
-from marl_grid.core.keys import edited
+from marl_grid.core.keys import edited, steady_digests
 from marl_grid.plan.experiment import Experiment
-from marl_grid.plan.loading import CONFIG, dump_config, load_config, override_keys
+from marl_grid.plan.loading import CONFIG, Source, dump_config, load_config, override_keys
 from marl_grid.plan.stored import Record, StoredRun, existing_run
 from marl_grid.policies.provenance import Environment
 from marl_grid.policies.storage import RECORD
@@ -30,7 +30,7 @@ _EVALUATION_KEYS = "env", "budgets", "attacks", "evaluation", "threads", "worker
 
 
 def train(
-    config: Location,
+    config: Source,
     overrides: Sequence[str] = (),
     *,
     out: Location | None = None,
@@ -38,12 +38,12 @@ def train(
     quiet: bool = False,
     trust: bool = False,
 ) -> Path:
-    """Run the stages of a YAML file or preset, and return the run's folder."""
+    """Run the stages of a YAML file, a preset, a dict or a Config, and return the run's folder."""
     return _begin(config, overrides, out, address, Display(quiet), trust, evaluates=False)[0]
 
 
 def run(
-    config: Location,
+    config: Source,
     overrides: Sequence[str] = (),
     *,
     out: Location | None = None,
@@ -75,6 +75,7 @@ def go_on(
     with (
         trusting(trust, *overrides),
         opening(folder),
+        steady_digests(),
         locked(folder, partial(_advice, folder)) as check,
     ):
         stored = StoredRun(folder)
@@ -108,7 +109,7 @@ def evaluate(
     if not folders:
         raise InputError("name at least one run's folder")
     keys, display, known = override_keys(overrides), Display(quiet), dict[str, Environment]()
-    with trusting(trust, *overrides), opening(target := folders[0]):
+    with trusting(trust, *overrides), opening(target := folders[0]), steady_digests():
         stored = list(map(StoredRun, folders))
         # The machine that trained may have had more CPUs.
         config = stored[0].configured(["workers=0", "learners=0", "gpus=0", *overrides])
@@ -130,7 +131,7 @@ def evaluate(
 
 
 def _begin(
-    source: Location,
+    source: Source,
     overrides: Sequence[str],
     out: Location | None,
     address: str | None,
@@ -139,9 +140,10 @@ def _begin(
     evaluates: bool,
 ) -> tuple[Path, Result | None]:
     config = load_config(source, overrides)
-    with trusting(trust, config.model_dump_json()):
+    title = Path(source).stem if isinstance(source, str | Path) else "run"
+    with trusting(trust, config.model_dump_json()), steady_digests():
         experiment = Experiment(config)
-        folder = empty_folder(out or dated_folder(Path(source).stem), make=False)
+        folder = empty_folder(out or dated_folder(title), make=False)
         return folder, begin(experiment, folder, address, display, evaluates)
 
 

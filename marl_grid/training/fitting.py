@@ -36,7 +36,8 @@ def fit_filters(
         own = derive(seed, "examples", place)
         examples = _Examples(screen.owner, own, quiet, attacks, shares, budgets, earlier)
         try:
-            screen.load(screen.fit(calm.simulation, examples, derive(seed, "fit", place)))
+            if not screen.fitted:
+                screen.load(screen.fit(calm.simulation, examples, derive(seed, "fit", place)))
         except KeyError as error:
             calm.simulation.knowledge.explain(error, screen.name, screen.owner)
             raise

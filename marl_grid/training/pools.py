@@ -23,6 +23,7 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from marl_grid.core.errors import InputError, TrainingError, WorkerLost
 from marl_grid.core.imports import main_components
+from marl_grid.core.objects import parcel, receive
 
 # Gets a task and a way to ask whether to stop early. It yields news, and returns the result.
 type Work = Callable[[Any, Callable[[], bool]], Generator[Any, None, Any]]
@@ -193,11 +194,12 @@ def can_fork() -> bool:
 
 def packed(work: Work) -> bytes:
     """For a process that isn't a copy of this one."""
-    return cloudpickle.dumps((work, main_components(), Path.cwd()))
+    return cloudpickle.dumps((work, main_components(), parcel(), Path.cwd()))
 
 
 def unpacked(content: bytes) -> Work:
-    work, components, folder = pickle.loads(content)
+    work, components, objects, folder = pickle.loads(content)
+    receive(objects)
     vars(sys.modules["__main__"]).update(components)
     with suppress(OSError):  # users' code may open relative paths
         os.chdir(folder)
