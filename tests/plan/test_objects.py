@@ -116,5 +116,5 @@ def test_objects_reach_workers(forks, tmp_path, monkeypatch):
     monkeypatch.setattr(resources, "InProcess", lambda work, threads: pools.Processes(work, 1))
     monkeypatch.setattr("marl_grid.runs.evaluate.write_report", lambda *_: None)
     table = marl_grid.run(config, ["parallel=1"], out=tmp_path / "run", quiet=True).table
-    utility = table[table.metric == "utility"].groupby("defense")["mean"].first()
+    utility = table[table.metric == "utility"].groupby("defense")["value"].first()
     assert utility["none"] == utility[f"script:drawn{forks}:policy"] == 1 > 0.5 > utility["f0"]

@@ -83,8 +83,11 @@ def test_gradients_sway_more_than_noise_and_leave_the_module_alone():
     def chances(attack):
         """The probability of the action that was best without an attack."""
         lineup, layout = plan.drafts["mine"], plan.simulation.layout("buyer")
-        rollouts = (Rollout(lineup.match(plan.simulation, a), EPISODES) for a in (None, attack))
-        clean, moved = (layout.rows(r.observations, r.acting("buyer")) @ WEIGHTS for r in rollouts)
+        rollout = Rollout(lineup.match(plan.simulation, attack), EPISODES)
+        while not rollout.acting("attacker").any():
+            rollout.play_step()
+        both = plan.simulation.observe(rollout.state) | {"step": np.zeros(4)}, rollout.observations
+        clean, moved = (layout.rows(seen, rollout.acting("buyer")) @ WEIGHTS for seen in both)
         return torch.tensor(moved).softmax(1)[range(len(clean)), clean.argmax(1)].mean()
 
     assert chances(plan.attacks["fgsm"]) < min(chances(plan.attacks["noise"]), chances(None))
