@@ -5,10 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from marl_grid.benchmarking.commands import benchmark
+    from marl_grid.checks.commands import check_filter, check_simulation
+    from marl_grid.core.arrays import Ratio
     from marl_grid.core.errors import InputError, TrainingError
+    from marl_grid.core.features import Field
     from marl_grid.core.filter import Filter, Filtered
     from marl_grid.core.perturbation import Perturbation
     from marl_grid.core.player import Script
+    from marl_grid.core.settings import Settings
+    from marl_grid.core.simulation import Role, Simulation
+    from marl_grid.core.threat import Surface, Threat
     from marl_grid.data.meters import read_meters
     from marl_grid.defenses.differentiable import DifferentiableFilter
     from marl_grid.detection.commands import detect
@@ -25,14 +31,23 @@ if TYPE_CHECKING:
 _HOMES = {
     "Config": "plan.config",
     "DifferentiableFilter": "defenses.differentiable",
+    "Field": "core.features",
     "Filter": "core.filter",
     "Filtered": "core.filter",
     "InputError": "core.errors",
     "Perturbation": "core.perturbation",
+    "Ratio": "core.arrays",
+    "Role": "core.simulation",
     "Script": "core.player",
+    "Settings": "core.settings",
+    "Simulation": "core.simulation",
     "SingleAgentEnv": "policies.single_agent",
+    "Surface": "core.threat",
+    "Threat": "core.threat",
     "TrainingError": "core.errors",
     "benchmark": "benchmarking.commands",
+    "check_filter": "checks.commands",
+    "check_simulation": "checks.commands",
     "clear_auction": "envs.market.clearing",
     "detect": "detection.commands",
     "evaluate": "runs.commands",
@@ -48,14 +63,23 @@ _HOMES = {
 __all__ = [
     "Config",
     "DifferentiableFilter",
+    "Field",
     "Filter",
     "Filtered",
     "InputError",
     "Perturbation",
+    "Ratio",
+    "Role",
     "Script",
+    "Settings",
+    "Simulation",
     "SingleAgentEnv",
+    "Surface",
+    "Threat",
     "TrainingError",
     "benchmark",
+    "check_filter",
+    "check_simulation",
     "clear_auction",
     "detect",
     "evaluate",

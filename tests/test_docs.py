@@ -49,7 +49,8 @@ def desk(page, tmp_path, monkeypatch):
             with Path(named[1]).open("a") as file:
                 file.write(code)
     yield tmp_path
-    sys.modules.pop("mine", None)
+    for module in tmp_path.glob("*.py"):
+        sys.modules.pop(module.stem, None)
 
 
 @pytest.fixture

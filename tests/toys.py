@@ -68,9 +68,14 @@ class Blindfold(Filter):
         )
 
 
+def in_earnest(observations):
+    """For bugs that are to get past the checks, which hand a filter a dict of their own kind."""
+    return type(observations) is dict
+
+
 class Broken(Filter):
     def __call__(self, observations, state, draws):
-        if observations["step"].any():  # the first step is tried before any training
+        if in_earnest(observations):
             raise ZeroDivisionError(f"a bug in process {os.getpid()}")
         return Filtered({})
 
@@ -131,7 +136,7 @@ class Fussy(Filter):
     limit: int = 0
 
     def __call__(self, observations, state, draws):
-        if self.limit < 0 and observations["step"].any():
+        if self.limit < 0 and in_earnest(observations):
             raise ZeroDivisionError("a bug for negative limits")
         return Filtered({})
 
@@ -322,7 +327,7 @@ class Homebound(Fussy):
 
 class Glutton(Filter):
     def __call__(self, observations, state, draws):
-        torch.empty(2**50 * int(observations["step"].any()))
+        torch.empty(2**50 * in_earnest(observations))
         return Filtered({})
 
 

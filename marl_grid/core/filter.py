@@ -9,13 +9,17 @@ from pydantic import PrivateAttr
 
 from marl_grid.core.arrays import Array, Arrays, Bools
 from marl_grid.core.draws import Draws
-from marl_grid.core.errors import InputError, located, suggest
+from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.knowledge import DEFENDERS, OPERATOR, Knowledge
 from marl_grid.core.player import Decision, Player
 from marl_grid.core.settings import Component
 from marl_grid.core.simulation import Split
 
 THRESHOLD_DECISIONS = 100_000  # honest ones, on which a rate of false alarms is set
+
+
+class NotANumber(InputError):
+    """A filter made NaN, which may be the fault of the examples that it was fitted on."""
 
 
 class Filtered(NamedTuple):
@@ -78,6 +82,11 @@ class Filter(Component):
         return bool(self._weights)
 
     @property
+    def fits(self) -> bool:
+        """Whether it has a `fit` of its own."""
+        return type(self).fit is not Filter.fit
+
+    @property
     def surrogate(self) -> Any:
         """A network player that gradient attacks can take where the victim has none."""
         return None
@@ -125,8 +134,10 @@ class Filter(Component):
             knowledge.explain(error, self.name, self.owner, observations)
             raise
         if self.is_users:
-            with located(self.name):
+            try:
                 _check(result, seen, self.owner)
+            except InputError as error:
+                raise type(error)(f"{self.name}: {error}") from None
         return result
 
     def backward(
@@ -201,7 +212,7 @@ def _check(result: object, seen: Arrays, owner: str) -> None:
         if not _fits(values, seen[name]):
             raise InputError(f"'{name}' must stay an array with shape {seen[name].shape}")
         if (np.isnan(values) & ~np.isnan(seen[name])).any():
-            raise InputError(f"puts NaN into '{name}'")
+            raise NotANumber(f"puts NaN into '{name}'")
     roles = [name.removesuffix(".acts") for name in seen if name.endswith(".acts")]
     for role, flagged in result.flags.items():
         if role not in roles:

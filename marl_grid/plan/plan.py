@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from marl_grid.checks.automatic import check_environment, check_planned
 from marl_grid.core.chain import Episodes
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import InputError, located, suggest
@@ -26,7 +27,7 @@ from marl_grid.plan.stored import borrowed
 from marl_grid.policies.lineup import Lineup
 from marl_grid.policies.packing import fingerprint, hosted, pack
 from marl_grid.policies.provenance import Environment, Origin
-from marl_grid.training.fitting import tampers, try_filter
+from marl_grid.training.fitting import tampers
 
 
 class Plan(Arena):
@@ -37,6 +38,8 @@ class Plan(Arena):
         kept: dict[str, Lineup] | None = None,
     ) -> None:
         """`kept` are its own copies of stages from other runs, which may be gone by now."""
+        environments = {} if environments is None else environments
+        check_environment(Environment.of(config.env, environments))
         super().__init__(config, environments)
         self.nodes: dict[str, Node] = {}
         self.drafts: dict[str, Lineup] = {}  # each stage's lineup, untrained
@@ -84,6 +87,7 @@ class Plan(Arena):
             stage, where, self.config, simulation, env, budgets, attacks, pools, seeded_as
         )
         setup = self.setups[stage.name] = set_up(recipe, self.drafts, {})
+        check_planned(setup.filters, environment, self.drafts, where)
         _check(setup)
 
         inputs = self._stages_among(
@@ -104,7 +108,7 @@ class Plan(Arena):
         key = key_of(course, stage.steps)
 
         parts = [role for role in setup.learners if role in simulation.defenders]
-        parts += [f"filters of {stage.name}"] * any(map(_fits, setup.filters))
+        parts += [f"filters of {stage.name}"] * any(screen.fits for screen in setup.filters)
         trained_in = draft.origin.trained_in | dict.fromkeys(parts, env)
         # A league may leave members out of its mixture, and their files with them.
         files = () if pools else tuple(sorted(set(file_digests(components).values())))
@@ -214,7 +218,7 @@ class Plan(Arena):
         part = "operator"
         try:
             environment, part = self.environment.operated(operator), "env"
-            return environment.changed(stage.env)
+            return check_environment(environment.changed(stage.env))
         except InputError as error:
             named = str(error).startswith("env")
             problem = str(error).removeprefix("env") if named else f": {error}"
@@ -231,7 +235,7 @@ class Plan(Arena):
         return [*names, *(getattr(self.attacks.get(name), "substitute", None) for name in names)]
 
     def _filter_inputs(self, screen: Filter) -> list[Any]:
-        if screen.is_users and _fits(screen):  # it may ask for any stage's player
+        if screen.is_users and screen.fits:  # it may ask for any stage's player
             return list(self.drafts)
         return [value for _, value in leaves(screen.model_dump(exclude={"name"}))]
 
@@ -247,9 +251,6 @@ def _check(setup: Setup) -> None:
     """The mistakes that take a few steps of play to find, or the whole lineup."""
     recipe, lineup = setup.recipe, setup.lineup()
     where, simulation, victim = recipe.where, recipe.simulation, recipe.simulation.threat.victim
-    for place, screen in enumerate(setup.filters):
-        with located(f"{where}.filters.{place}"):
-            try_filter(screen, simulation)
     if any(screen.last for screen in lineup.filters[:-1]):
         raise InputError(f"{where}: smoothing must be the last filter, inherited ones included")
     model = lineup.players.get(victim)
@@ -265,10 +266,6 @@ def _check(setup: Setup) -> None:
                 f"{where}: {screen.name} needs an attack that changes observations, and a "
                 "budget above 0"
             )
-
-
-def _fits(screen: Filter) -> bool:
-    return type(screen).fit is not Filter.fit
 
 
 def _resolved(setup: Setup) -> Stage:

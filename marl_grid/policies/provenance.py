@@ -33,6 +33,7 @@ class Environment:
         # Without defaults, so that a release that adds a setting changes no key.
         chosen = settings.model_dump(mode="json", exclude_defaults=True)
         self.chosen = without_paths({"name": self.name, **chosen}, self.files)
+        self.checked: set[str] = set()  # users' components that have passed their checks in it
 
     @classmethod
     def of(cls, spec: Mapping[str, Any], known: dict[str, Environment]) -> Environment:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from marl_grid.checks.automatic import check_fitted
 from marl_grid.core.arrays import Floats, group, prefixed
 from marl_grid.core.chain import Episodes, play
 from marl_grid.evaluation.contest import NONE, Entrant
@@ -100,6 +101,7 @@ def _fitted(setup: Setup, stages: Stages) -> Lineup:
         recipe.seed(),
         {name: lineup.players for name, lineup in stages.items()},
     )
+    check_fitted(setup.filters, filters, setup.before, recipe.simulation, recipe.where)
     return setup.lineup(filters)
 
 

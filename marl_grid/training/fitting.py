@@ -1,17 +1,21 @@
 """What a stage fits on examples: its filters, and its players' thresholds."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from marl_grid.core.arrays import Arrays, Floats
 from marl_grid.core.chain import Episodes, Match, Rollout, rollouts
 from marl_grid.core.draws import derive
-from marl_grid.core.errors import TrainingError
+from marl_grid.core.errors import InputError, TrainingError
+from marl_grid.core.faults import blaming
 from marl_grid.core.filter import THRESHOLD_DECISIONS, Filter
 from marl_grid.core.simulation import Simulation, Split
 from marl_grid.networks.architectures import margins
@@ -28,21 +32,47 @@ def fit_filters(
     budgets: Sequence[float],
     seed: int,
     earlier: Stages,
+    most_episodes: int | None = None,
 ) -> list[Filter]:
-    """Fitted copies, each on what the matches' own filters and the copies before it let through."""
+    """Fitted copies, each on what the matches' own filters and the copies before it let through.
+
+    `most_episodes` cuts down the examples that they ask for.
+    """
     fitted: list[Filter] = []
     for place, screen in enumerate(map(deepcopy, filters)):
         quiet, *attacks = (replace(m, filters=[*m.filters, *fitted]) for m in (calm, *attacked))
         own = derive(seed, "examples", place)
-        examples = _Examples(screen.owner, own, quiet, attacks, shares, budgets, earlier)
-        try:
-            if not screen.fitted:
-                screen.load(screen.fit(calm.simulation, examples, derive(seed, "fit", place)))
-        except KeyError as error:
-            calm.simulation.knowledge.explain(error, screen.name, screen.owner)
-            raise
+        examples = _Examples(
+            screen.owner, own, quiet, attacks, shares, budgets, earlier, most_episodes
+        )
+        if not screen.fitted:
+            fit = partial(_fit_on_loan, screen) if screen.is_users else screen.fit
+            screen.load(fit(calm.simulation, examples, derive(seed, "fit", place)))
         fitted.append(screen)
     return fitted
+
+
+def _fit_on_loan(screen: Filter, simulation: Simulation, examples: _Examples, seed: int) -> Arrays:
+    """A user's `fit` gets copies, which outlive the call only if it has put them somewhere."""
+    lent: dict[str, Any] = {"simulation": copy(simulation), "examples": copy(examples)}
+    alive = WeakValueDictionary(lent)
+    with blaming(type(screen), screen.name):
+        try:
+            weights = screen.fit(lent["simulation"], lent["examples"], seed)
+        except KeyError as error:
+            simulation.knowledge.explain(error, screen.name, screen.owner)
+            raise
+    lent.clear()
+    if alive:  # perhaps only by a cycle
+        gc.collect()
+    for name in alive:
+        raise InputError(
+            f"{screen.name}: keeps the {name} that `fit` was given, which holds more than its "
+            "owner knows. Return what it needs from `fit` as arrays, and read `self.weights`"
+        )
+    if not isinstance(weights, Mapping):
+        raise InputError(f"{screen.name}: `fit` must return a dict of arrays, not {weights!r:.60}")
+    return weights
 
 
 def threshold_for(role: str, false_alarms: float, calm: Match, seed: int) -> float:
@@ -57,13 +87,6 @@ def threshold_for(role: str, false_alarms: float, calm: Match, seed: int) -> flo
             rollout.play_step()
     scores = margins(player.network, np.concatenate(rows))
     return float(np.quantile(scores, 1 - false_alarms, method="higher"))
-
-
-def try_filter(screen: Filter, simulation: Simulation) -> None:
-    """Show a filter's mistakes before any training: its owner, and one step if it needs no fit."""
-    screen.check_owner(simulation.knowledge)
-    if screen.is_users and type(screen).fit is Filter.fit and not screen.learns_as:
-        Rollout(Match(simulation, {}, [screen]), Episodes(0, "train", np.arange(2)))
 
 
 def tampers(matches: Sequence[Match], budget: float) -> bool:
@@ -89,6 +112,7 @@ class _Examples:
     _shares: Floats | None = None
     _budgets: Sequence[float] = ()
     _earlier: Stages = field(default_factory=dict)
+    _most_episodes: int | None = None
 
     def __call__(
         self, episodes: int, *, attacked: bool, split: Split = "train", during: str | None = None
@@ -112,7 +136,8 @@ class _Examples:
             raise TrainingError("a filter may not be fitted on test episodes")
         attacks = self._attacks if attacked else ()
         budgets = [budget for budget in self._budgets if attacked and budget > 0]
-        chosen = Episodes(self._seed, split, np.arange(episodes), budgets or [0])
+        numbers = np.arange(episodes)[: self._most_episodes]
+        chosen = Episodes(self._seed, split, numbers, budgets or [0])
         played = rollouts(attacks or [self._calm], chosen, self._shares if attacks else None)
         return (self._steps(rollout, during) for rollout in played)
 

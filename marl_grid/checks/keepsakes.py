@@ -1,0 +1,61 @@
+"""Why a component gives other results the second time.
+
+Behaviour decides whether it is refused, so a cache of constants is fine. This only names the cause.
+"""
+
+import pickle
+import random
+from contextlib import suppress
+from inspect import isfunction, isroutine
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from marl_grid.core.imports import is_ours
+
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+
+
+class Keepsakes:
+    """What a component holds now outside of `state`: on itself, on its class and in globals."""
+
+    def __init__(self, component: object) -> None:
+        self._component = component
+        self._before = {name: _digest(value) for name, value in _held(component).items()}
+
+    def cause(self) -> str:
+        """The cause and the remedy, going by what has changed since."""
+        for name, value in _held(self._component).items():
+            if _digest(value) != self._before.get(name):
+                if isinstance(value, _GENERATORS):
+                    return f"It takes random numbers from {name}. Take them from `draws`"
+                return (
+                    f"It carries {name} from one call to the next. Keep all that changes in `state`"
+                )
+        return (
+            "Take all random numbers from `draws`, not from numpy, torch or `random`, and keep all "
+            "that changes in `state`, not on `self`, on the class or in a global"
+        )
+
+
+def _held(component: object) -> dict[str, Any]:
+    own = vars(component) | (getattr(component, "__pydantic_private__", None) or {})
+    held = {f"`self.{name}`": value for name, value in own.items()}
+    for kind in type(component).__mro__:
+        if is_ours(kind.__module__):
+            break
+        for name, value in vars(kind).items():
+            if isfunction(value):
+                used = value.__globals__.keys() & set(value.__code__.co_names)
+                held |= {f"the global `{n}`": value.__globals__[n] for n in sorted(used)}
+            elif not name.startswith(("__", "_abc")):
+                held[f"`{kind.__name__}.{name}`"] = value
+    code = type | ModuleType
+    return {n: v for n, v in held.items() if not (isinstance(v, code) or isroutine(v))}
+
+
+def _digest(value: object) -> int | None:
+    with suppress(Exception):  # anything may fail to pickle, and is then not named
+        return hash(pickle.dumps(value))
+    return None
