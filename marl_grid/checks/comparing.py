@@ -24,7 +24,7 @@ def snapshot(value: Any) -> Any:
 
 def altered(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     """The first entry that was added, removed or written to since the snapshot."""
-    for name in before | dict(now):
+    for name in {**before, **now}:
         if name not in before or name not in now or not _equal(before[name], snapshot(now[name])):
             return name
     return None

@@ -6,7 +6,8 @@ Behaviour decides whether it is refused, so a cache of constants is fine. This o
 import pickle
 import random
 from contextlib import suppress
-from inspect import isfunction, isroutine
+from functools import cached_property
+from inspect import getattr_static, isfunction, isroutine
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from marl_grid.core.imports import is_ours
 
-_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+_GENERATORS = np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random
 
 
 class Keepsakes:
@@ -26,13 +27,12 @@ class Keepsakes:
 
     def cause(self) -> str:
         """The cause and the remedy, going by what has changed since."""
-        for name, value in _held(self._component).items():
-            if _digest(value) != self._before.get(name):
-                if isinstance(value, _GENERATORS):
-                    return f"It takes random numbers from {name}. Take them from `draws`"
-                return (
-                    f"It carries {name} from one call to the next. Keep all that changes in `state`"
-                )
+        held = _held(self._component)
+        changed = [name for name, value in held.items() if _digest(value) != self._before.get(name)]
+        for name in (name for name in changed if isinstance(held[name], _GENERATORS)):
+            return f"It takes random numbers from {name}. Take them from `draws`"
+        for name in changed:
+            return f"It carries {name} from one call to the next. Keep all that changes in `state`"
         return (
             "Take all random numbers from `draws`, not from numpy, torch or `random`, and keep all "
             "that changes in `state`, not on `self`, on the class or in a global"
@@ -41,7 +41,11 @@ class Keepsakes:
 
 def _held(component: object) -> dict[str, Any]:
     own = vars(component) | (getattr(component, "__pydantic_private__", None) or {})
-    held = {f"`self.{name}`": value for name, value in own.items()}
+    held: dict[str, Any] = {"`np.random`": np.random.get_bit_generator()} | {
+        f"`self.{name}`": value
+        for name, value in own.items()
+        if not isinstance(getattr_static(type(component), name, None), cached_property)
+    }
     for kind in type(component).__mro__:
         if is_ours(kind.__module__):
             break

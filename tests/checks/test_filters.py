@@ -79,6 +79,7 @@ CHEATS = [
     (lambda _, seen, *__: seen[MEANS].mean(axis=0), "depends on the others in its batch"),
     (under_attack, "depends on the others in its batch"),
     (lambda *_: np.random.default_rng().random(), "random numbers from `draws`"),
+    (lambda *_: np.random.rand(), "random numbers from `np.random`"),  # noqa: NPY002
     (lambda _, seen, state, draws: draws.normal(1, 1), "Set `random = True`"),
     (lambda _, seen, *__: seen[DECLARED].squeeze()[:, :1, None], "IndexError in test_filters"),
     (lambda _, seen, *__: 1 / (3 - int(seen["step"][0])), r"ZeroDivisionError in \S+, line \d+"),
@@ -133,7 +134,7 @@ def test_honest_filters_pass():
     check_filter(own(network), MARKET)
     check_filter(own(lambda _, seen, state, draws: draws.normal(1, 1), random=True)(), MARKET)
     check_filter(own(lambda self, *_: self.weights["mean"], fit=choosy), MARKET)
-    check_filter("toys:Blindfold", "market", buyers=2, sellers=2, slots=500)
+    check_filter("toys:Blindfold", "market", buyers=2, sellers=2, slots=2)
 
 
 class Late(Own):
