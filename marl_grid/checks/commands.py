@@ -1,5 +1,6 @@
 """The checks, for users to call."""
 
+from inspect import isabstract
 from typing import Any
 
 from marl_grid.checks.filters import examine_unfitted
@@ -7,9 +8,10 @@ from marl_grid.checks.simulations import examine_simulation
 from marl_grid.core.errors import InputError
 from marl_grid.core.filter import Filter
 from marl_grid.core.imports import is_ours
+from marl_grid.core.objects import name_of
 from marl_grid.core.settings import parse
 from marl_grid.core.simulation import Simulation
-from marl_grid.envs import instantiate, simulation_class
+from marl_grid.envs import make_simulation
 from marl_grid.policies.catalog import make_filter
 
 type AnySimulation = Simulation | type[Simulation] | str
@@ -44,22 +46,17 @@ def _simulation(given: AnySimulation, settings: dict[str, Any]) -> Simulation:
         if settings:
             raise InputError(f"{', '.join(settings)}: settings go with a class or a name")
         return given
-    if isinstance(given, str):
-        return instantiate(simulation_class(given), settings)
-    if not (isinstance(given, type) and issubclass(given, Simulation)):
-        raise InputError(f"{given!r:.80} is no marl_grid.Simulation, nor the class or name of one")
-    return instantiate(given, settings)
+    return make_simulation(
+        {"name": given if isinstance(given, str) else name_of(given), **settings}
+    )
 
 
 def _filter(given: Filter | type[Filter] | str, simulation: Simulation) -> Filter:
-    if isinstance(given, str):
-        return make_filter({"name": given}, type(simulation), "filter")
-    if isinstance(given, type) and issubclass(given, Filter):
-        if missing := given.__abstractmethods__:
-            raise InputError(f"{given.__name__}: doesn't define {', '.join(sorted(missing))}")
-        given = parse(given, {}, given.__name__)
+    if isinstance(given, type) and issubclass(given, Filter) and not isabstract(given):
+        given = parse(given, {}, given.__name__)  # under its own name, and not a digest
     if not isinstance(given, Filter):
-        raise InputError(f"{given!r:.80} is no marl_grid.Filter, nor the class or name of one")
+        name = given if isinstance(given, str) else name_of(given)
+        return make_filter({"name": name}, type(simulation), "filter")
     kind = type(given)
     # Only under an import path does the chain treat it as a user's.
     name = kind.__name__ if is_ours(kind.__module__) else f"{kind.__module__}:{kind.__name__}"

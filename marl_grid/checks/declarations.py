@@ -28,8 +28,6 @@ def check_declarations(simulation: Simulation) -> None:
         value = getattr(simulation, member)
         if not _well_formed(member, value):
             raise InputError(f"`{member}` must be {meaning}, not {value!r:.80}")
-    if not hasattr(simulation, "settings"):
-        raise InputError("has no `settings`. Begin __init__ with super().__init__(settings)")
     for name, field in simulation.fields.items():
         if not (field.low <= field.high and field.scale and isinstance(field.shape, tuple)):
             raise InputError(

@@ -87,12 +87,11 @@ def surfaced(role="agent", moved="cue", limits=lambda state: (-state["cue"], sta
 
 MISTAKES = [
     ({"horizon": 2.5}, "`horizon` must be the number of steps"),
-    ({"step": Simulation.step}, "doesn't define step"),
     ({"settings_class": dict}, "settings_class = YourSettings"),
     ({"reset": lambda self, *_: self.settings.homes}, r"line \d+.*'homes'.*settings_class ="),
     ({"__init__": own_init}, r"__init__\(self, settings\)"),
     ({"__init__": lambda self, settings: settings.homes}, "'homes'.*settings_class ="),
-    ({"__init__": lambda self, settings: None}, r"super\(\).__init__\(settings\)"),
+    ({"__init__": lambda self, settings: self.settings}, r"super\(\).__init__\(settings\)"),
     ({"fields": {"cues": Field(0, 1)}}, "reads 'cue', which is not in `fields`. Did you mean"),
     ({"roles": {"agent": Role(3, Discrete(2), "cue")}}, "with a comma"),
     ({"roles": {"agent": Role(3, 2, ("cue",))}}, "its actions are 2"),
@@ -135,6 +134,8 @@ def test_a_mistake_is_named(members, message):
 
 def test_a_missing_member_and_settings_without_a_class_are_named():
     methods = {name: vars(Echo)[name] for name in Simulation.__abstractmethods__}
+    with pytest.raises(InputError, match="doesn't define step"):
+        check_simulation(type("Mine", (Echo,), {"step": Simulation.step}))
     with pytest.raises(InputError, match="has no `roles`"):
         check_simulation(type("Mine", (Simulation,), methods))
     with pytest.raises(InputError, match=r"env\.homes: Echo has no settings.*settings_class ="):
