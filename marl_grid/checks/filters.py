@@ -126,8 +126,8 @@ def _check_saving(
 
 def _attacked(lineup: Lineup, simulation: Simulation) -> list[Match]:
     """A random attacker, and noise on each surface. At budget 0 neither does anything."""
-    noises = [Noise(surface=name) for name in simulation.threat.surfaces]
-    return [lineup.match(simulation, attack) for attack in (Random(), *noises)]
+    noisy = [lineup.match(simulation, Noise(surface=name)) for name in simulation.threat.surfaces]
+    return [lineup.match(simulation, Random()), *noisy]
 
 
 def _trial_fit(
