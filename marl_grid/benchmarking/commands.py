@@ -18,7 +18,7 @@ from marl_grid.benchmarking.tasks import VICTIMS, YOURS, Task
 from marl_grid.core.errors import InputError, TrainingError
 from marl_grid.core.files import Saved, write_whole
 from marl_grid.core.imports import opening, trusting
-from marl_grid.core.keys import DIGEST
+from marl_grid.core.keys import DIGEST, steady_digests
 from marl_grid.core.settings import user_path
 from marl_grid.evaluation.contest import NONE
 from marl_grid.evaluation.statistics import percent
@@ -104,6 +104,7 @@ def benchmark(
     with (
         trusting(trust, *([] if claim else [config.model_dump_json()])),
         opening(user_path(task)) if claim else nullcontext(),
+        steady_digests(),
     ):
         check_machine([config], cluster_address(address))
         experiment = Experiment(config)

@@ -81,16 +81,22 @@ def test_gradients_sway_more_than_noise_and_leave_the_module_alone():
     plan = planned(module, attacks=attacks)
 
     def chances(attack):
-        """The probability of the action that was best without an attack."""
+        """The change in the probability of the action that is best without an attack."""
         lineup, layout = plan.drafts["mine"], plan.simulation.layout("buyer")
         rollout = Rollout(lineup.match(plan.simulation, attack), EPISODES)
-        while not rollout.acting("attacker").any():
+        found = []
+        for _ in range(12):
+            honest = rollout.observations | plan.simulation.observe(rollout.state)
+            clean, moved = (
+                layout.rows(seen, rollout.acting("buyer")) @ WEIGHTS
+                for seen in (honest, rollout.observations)
+            )
+            odds, usual = (torch.tensor(scores).softmax(1) for scores in (moved, clean))
+            found.append((odds - usual)[range(len(clean)), clean.argmax(1)])
             rollout.play_step()
-        both = plan.simulation.observe(rollout.state) | {"step": np.zeros(4)}, rollout.observations
-        clean, moved = (layout.rows(seen, rollout.acting("buyer")) @ WEIGHTS for seen in both)
-        return torch.tensor(moved).softmax(1)[range(len(clean)), clean.argmax(1)].mean()
+        return torch.cat(found).mean()
 
-    assert chances(plan.attacks["fgsm"]) < min(chances(plan.attacks["noise"]), chances(None))
+    assert chances(plan.attacks["fgsm"]) < -2 * abs(chances(plan.attacks["noise"]))
     assert module.training and module.weights.requires_grad and module.weights.grad is None
 
 
