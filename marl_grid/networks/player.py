@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 from gymnasium.spaces import Box
-from torch import Tensor
+from torch import Tensor, nn
 
 from marl_grid.core.arrays import Array, Arrays, Bools, Floats
 from marl_grid.core.draws import Draws
@@ -98,19 +98,19 @@ class NetworkPlayer(Player):
         acting = observations[f"{self.role}.acts"]
         features = self.features(observations, acting)
         record: Arrays = {}
+        rows, state = self.remember(observations, acting, features)
         if (outputs := self._smoothed(observations, acting)) is not None:
             chosen = self._from_outputs(outputs)
         elif self.threshold is None:
-            record = {"features": features, **self.choose(features, acting, draws)}
+            record = {"features": features, **self.choose(rows, acting, draws)}
             chosen = self.decode(record["choices"])
         else:
-            scores = once_each(partial(margins, self.network), features)
+            scores = once_each(partial(margins, self.head_network), rows)
             chosen = confidence(scores - self.threshold)
         if len(features) < acting.size:
             actions = np.zeros((acting.size, *chosen.shape[1:]), chosen.dtype)
             actions[np.flatnonzero(acting)] = chosen
             chosen = actions
-        state = self.remembered(observations, acting, features)
         return Decision(
             chosen.reshape(acting.shape + chosen.shape[1:]), observations, record, state
         )
@@ -121,15 +121,24 @@ class NetworkPlayer(Player):
             observations = observations | self._blank(acting)
         return self.inputs.rows(observations, acting)
 
-    def remembered(self, observations: Arrays, acting: Bools, features: Floats) -> Arrays:
-        """The state that a decision leaves. An agent that sits the step out keeps its own."""
+    def remember(
+        self, observations: Arrays, acting: Bools, features: Floats
+    ) -> tuple[Floats, Arrays]:
+        """The rows for `head_network`, with the memory brought up to date, and the state that is
+        left. An agent that sits the step out keeps its own."""
         if not isinstance(self.network, Memory):
-            return {}
-        name = self.role + MEMORY
+            return features, {}
+        name, rows = self.role + MEMORY, features.copy()
         memory = observations[name].copy() if name in observations else self._blank(acting)[name]
         if len(features):
-            memory[acting] = outputs_of(self.network, features, self.network.update)
-        return {name: memory}
+            updated = outputs_of(self.network, features, self.network.update)
+            memory[acting] = rows[:, self.layout.width :] = updated
+        return rows, {name: memory}
+
+    @property
+    def head_network(self) -> nn.Module:
+        """All of its network but the memory."""
+        return self.network.head if isinstance(self.network, Memory) else self.network
 
     def _blank(self, acting: Bools) -> Arrays:
         return {self.role + MEMORY: np.zeros((*acting.shape, self.architecture.memory), np.float32)}
@@ -158,7 +167,7 @@ class NetworkPlayer(Player):
         return np.concatenate([self.head.best(outputs) for _, outputs in self.blocks(features)])
 
     def blocks(self, features: Floats) -> Iterator[tuple[slice, Tensor]]:
-        return blocks_of(self.network, torch.from_numpy(features))
+        return blocks_of(self.head_network, torch.from_numpy(features))
 
     def encode(self, actions: Array) -> Array:
         """The choices that stand for these actions, or for the nearest that its menu has."""

@@ -29,6 +29,13 @@ from marl_grid.policies.packing import Packed
 from marl_grid.policies.provenance import Environment, Origin
 from marl_grid.policies.storage import RECORD
 
+_FIRST_READS = {
+    "market": "need value market budget funds lie clock",
+    "meters": "use record standing",
+    "spectrum": "view",
+    "grid": "plan need value market budget funds lie clock use record standing view",
+}
+
 
 class Record(Saved):
     evaluates: bool  # whether `run` began it, and not `train`
@@ -114,6 +121,7 @@ class StoredRun:
         if not self.record.config:
             config = load_config(file)
             config = config.model_copy(update={"env": _from_noon(config.env, config.model_dump())})
+            _keep_first_reads(config)
             known = {name for stage in config.stages for name in stage.saved_as}
             for path in self.folder.glob(f"policies/*/*/{storage.DESCRIPTION}"):
                 if path.parent.name not in known and not config.sweep:
@@ -180,6 +188,20 @@ def _from_noon(env: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     """Format 1 began a day of charging at noon. A stage or a sweep may be what names the file."""
     charging = any("charging" in key.split(".") and value for key, value in leaves(settings))
     return {"start_hour": 12} | env if env["name"] == "market" and charging else env
+
+
+def _keep_first_reads(config: Config) -> None:
+    """Attackers read less in format 1. Those that such a run has yet to train read the same."""
+    names = _FIRST_READS.get(config.env["name"], "").split()
+    if "lie" in names and config.env.get("attacker", {}).get("count", 1) > 1:
+        names.insert(-1, "seat")
+    reads = [name if name == "clock" else f"attacker.{name}" for name in names]
+    for stage in config.stages if reads else ():
+        if (learning := stage.learn.get("attacker")) and not learning.start:
+            learning.reads = learning.reads or reads
+        spec = stage.league.attacker.get("learn", {}).get("attacker") if stage.league else None
+        if spec is not None and not spec.get("start"):
+            spec["reads"] = spec.get("reads") or reads
 
 
 def _with_its_charges(lineup: Lineup, here: Environment) -> Lineup:

@@ -80,9 +80,9 @@ def go_on(
     ):
         stored = StoredRun(folder)
         read_progress(folder / PROGRESS)
-        experiment = Experiment(stored.configured(overrides), stored)
+        experiment = Experiment(asked := stored.configured(overrides), stored)
         then, now = stored.record, experiment.record(stored.record.evaluates)
-        display.warn(*check_changes(stored, experiment, now))
+        display.warn(*check_changes(stored, asked, experiment, now))
         with _workplace(experiment, address, display) as place:
             display.warn(*(f"{part} has changed." for part in edited(then.code)))
             display.warn(*clear_stale(stored, experiment))

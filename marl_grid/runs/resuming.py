@@ -5,9 +5,9 @@ from pathlib import Path
 
 from marl_grid.core.errors import InputError
 from marl_grid.core.files import Damaged, read_json
-from marl_grid.core.keys import leaves
 from marl_grid.core.settings import user_path
 from marl_grid.evaluation.league import ROUNDS, Round
+from marl_grid.plan.config import Config
 from marl_grid.plan.experiment import Experiment
 from marl_grid.plan.graph import PayoffNode, SummaryNode
 from marl_grid.plan.loading import changes
@@ -18,7 +18,7 @@ from marl_grid.runs.folder import set_aside
 FREE = "workers", "learners", "gpus", "threads", "parallel", "wait", "checkpoint_seconds"
 
 
-def check_changes(run: StoredRun, experiment: Experiment, now: Record) -> list[str]:
+def check_changes(run: StoredRun, asked: Config, experiment: Experiment, now: Record) -> list[str]:
     """Refuse a change that would make it another experiment, and return warnings."""
     then, new = run.record, experiment.config
     if run.config.seed != new.seed:
@@ -26,11 +26,9 @@ def check_changes(run: StoredRun, experiment: Experiment, now: Record) -> list[s
     known = {f"stages.{stage.name}" for stage in run.config.stages}
     known |= {f"adversaries.{recipe['name']}" for recipe in run.config.adversaries}
     known |= {f"attacks.{name}" for name in run.config.attacks}
-    # A setting that a later release added is no change, as long as it has its default.
-    envs = [run.config.env, *(plan.environment.chosen for plan in experiment.plans)]
-    given = {key for env in envs for key, _ in leaves(env, "env")}
+    overridden = changes(run.config, asked)
     for key, (first, second) in changes(run.config, new).items():
-        if key.startswith("env.") and key not in given:
+        if key not in overridden:  # the default of a setting that a later release added
             continue
         section, *inner = key.split(".")
         if (

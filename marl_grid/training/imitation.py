@@ -7,14 +7,13 @@ import torch
 
 from marl_grid.core.arrays import Arrays
 from marl_grid.core.chain import Episodes, Match, rollouts
-from marl_grid.networks.architectures import outputs_of, torch_seed
+from marl_grid.networks.architectures import torch_seed
 from marl_grid.networks.heads import Categorical
 from marl_grid.networks.optimizers import Adam
 from marl_grid.networks.player import NetworkPlayer
-from marl_grid.networks.recurrent import Memory
 
 _UPDATES, _MINIBATCH, _LR = 300, 256, 0.01
-_OTHER_CHOICES, _SPREAD = 0.4, 0.3  # how far the labels are blurred: discrete, and continuous
+_OTHER_CHOICES, _SPREAD = 0.25, 0.3  # how far the labels are blurred: discrete, and continuous
 
 
 def imitate(player: NetworkPlayer, scripted: Sequence[Match], episodes: Episodes) -> None:
@@ -26,20 +25,15 @@ def imitate(player: NetworkPlayer, scripted: Sequence[Match], episodes: Episodes
             decisions, acting = rollout.decide(), rollout.acting(role)
             if acting.any():
                 observations = rollout.observations | state
-                seen.append(player.features(observations, acting))
-                state = player.remembered(observations, acting, seen[-1])
+                features = player.features(observations, acting)
+                features, state = player.remember(observations, acting, features)
+                seen.append(features)
                 taken.append(decisions[role].actions[acting])
             rollout.play_step(decisions)
     if not seen:
         return
-    features, choices, network = (
-        np.concatenate(seen),
-        player.encode(np.concatenate(taken)),
-        player.network,
-    )
-    if isinstance(network, Memory):  # its gates stay, or it would remember other things in play
-        features[:, network.width :] = outputs_of(network, features, network.update)
-        network = network.head
+    features, choices = np.concatenate(seen), player.encode(np.concatenate(taken))
+    network = player.head_network  # a memory's gates stay, or it would hold other things in play
     optimizer = Adam(list(network.train().parameters()))
     with torch_seed(episodes.seed):
         for update in range(_UPDATES):

@@ -54,7 +54,7 @@ def test_memory_survives_a_mixture_and_an_attacks_probing():
     np.testing.assert_allclose(utility(twins), utility(lineup))
     np.testing.assert_allclose(utility(twins, pgd), utility(lineup, pgd))
     forgetful = buyer()
-    forgetful.remembered = lambda *_: {}
+    forgetful.remember = lambda *given: (NetworkPlayer.remember(forgetful, *given)[0], {})
     assert not np.allclose(utility(Lineup({}, {"buyer": forgetful})), utility(lineup))
 
 
