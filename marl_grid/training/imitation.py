@@ -13,7 +13,9 @@ from marl_grid.networks.optimizers import Adam
 from marl_grid.networks.player import NetworkPlayer
 
 _UPDATES, _MINIBATCH, _LR = 300, 256, 0.01
-_OTHER_CHOICES, _SPREAD = 0.25, 0.3  # how far the labels are blurred: discrete, and continuous
+# How far the labels are blurred. Among many decisions, few may stray, or they waste the budget.
+_STRAYS, _LEAST_ASTRAY, _MOST_ASTRAY = 3, 0.05, 0.3  # in an episode; as shares of the decisions
+_SPREAD = 0.3  # of continuous actions
 
 
 def imitate(player: NetworkPlayer, scripted: Sequence[Match], episodes: Episodes) -> None:
@@ -34,6 +36,9 @@ def imitate(player: NetworkPlayer, scripted: Sequence[Match], episodes: Episodes
         return
     features, choices = np.concatenate(seen), player.encode(np.concatenate(taken))
     network = player.head_network  # a memory's gates stay, or it would hold other things in play
+    simulation = scripted[0].simulation
+    each = simulation.decisions(role) / simulation.roles[role].count
+    astray = np.clip(_STRAYS / each, _LEAST_ASTRAY, _MOST_ASTRAY)
     optimizer = Adam(list(network.train().parameters()))
     with torch_seed(episodes.seed):
         for update in range(_UPDATES):
@@ -41,7 +46,7 @@ def imitate(player: NetworkPlayer, scripted: Sequence[Match], episodes: Episodes
             labels = choices[rows]
             if isinstance(player.head, Categorical):
                 other = rng.integers(player.head.sizes, size=labels.shape)
-                labels = np.where(rng.random(labels.shape) < _OTHER_CHOICES, other, labels)
+                labels = np.where(rng.random(labels.shape) < astray, other, labels)
             else:
                 labels = labels + _SPREAD * rng.standard_normal(labels.shape, np.float32)
             outputs = network(torch.from_numpy(features[rows]))

@@ -35,6 +35,8 @@ def suite(tricks: bool) -> Suite:
         "beta": "beta",
         "fgsm": "fgsm",
         "pgd": {"name": "pgd", "steps": 5, "step_size": 0.4, "restarts": 1},
+        "scale": {"name": "theft", "shape": "scale"},
+        "zeros": {"name": "theft", "shape": "scale", "hide": 1},
         "replay": {"name": "theft", "shape": "replay"},
     }
     return Suite([evader], attacks)

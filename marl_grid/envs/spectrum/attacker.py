@@ -33,17 +33,34 @@ MOVES = REACTIVE_MOVES[0, :-1]  # those of any attacker: no trigger, and not the
 _EXCESS = np.array(list(TRIGGERS.values()))
 _CLAIMS = np.array(list(CLAIMS.values()))
 _HOLDS = 2  # how many it can save up for
+_NEAR_THE_END = 50  # stages
+_SATED = 8.0  # tokens, with which a further one is worth 1/e of the first
 
 
 def role(settings: SpectrumSettings) -> Role:
     moves = REACTIVE_MOVES if settings.reactive else MOVES
     menus = {"claims": moves[..., 0], "poses": moves[..., 0, :], "both": moves}
     reads = tuple(f"attacker.{name}" for name in ("view", "buffer", "neighbours", "channels"))
+    reads += ("attacker.time_left",) * settings.reactive
     return Role(1, Discrete(moves.size), reads, menus, "honest")
 
 
 def most_tokens(settings: SpectrumSettings) -> float:
     return float(_HOLDS * max(settings.primary_stages, 10))
+
+
+def time_left(settings: SpectrumSettings, state: Arrays) -> Floats:
+    """1, until the episode's end is near enough to matter."""
+    return np.minimum((settings.stages - state["stage"]) / _NEAR_THE_END, 1)
+
+
+def savings(settings: SpectrumSettings, state: Arrays) -> Floats:
+    """What its tokens are taken to be worth. Rewards that count the change in this show a learner
+    at once what spending costs. It is 0 at both ends of an episode, so the return stays the same
+    (Ng et al., 1999)."""
+    earned = np.maximum(state["stage"] * state["budget"], 1)
+    first = settings.token_value * state["cost"].sum(axis=1) / earned
+    return first * _SATED * -np.expm1(-state["tokens"] / _SATED) * time_left(settings, state)
 
 
 def act(settings: SpectrumSettings, state: Arrays, moves: Ints, sgus: Floats) -> None:

@@ -68,6 +68,7 @@ class Radio(Simulation):
 
     def step(self, state: Arrays, actions: Arrays, acting: Arrays, draws: Draws) -> Arrays:
         s, told, held = self.settings, state["told"], actions["channel.held"]
+        saved = attacker.savings(s, state) if s.token_value else 0.0
         free, _ = queues.deal(told, held, state["first"])
         ties = draws.stream("ties").uniform(*told.shape[1:3])
         channel, blocked, state["collided"] = queues.allocate(
@@ -88,6 +89,8 @@ class Radio(Simulation):
             moves = (actions["attacker"] * acting["attacker"])[:, 0]
         state["stage"] = state["stage"] + 1
         self._begin_stage(state, moves, draws)
+        if s.attacker and s.token_value:
+            rewards["attacker"] += (attacker.savings(s, state) - saved)[:, None]
         return rewards
 
     def post(self, state: Arrays, wanted: Bools) -> Floats:

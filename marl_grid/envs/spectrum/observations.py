@@ -7,7 +7,7 @@ from marl_grid.core.arrays import Arrays, Bools, Floats, Ints
 from marl_grid.core.features import Field
 from marl_grid.core.jit import compiled
 from marl_grid.core.knowledge import OPERATOR
-from marl_grid.envs.spectrum.attacker import most_tokens
+from marl_grid.envs.spectrum.attacker import most_tokens, time_left
 from marl_grid.envs.spectrum.queues import EMERGENCIES, INTERRUPTED, PACKETS, REGULAR, URGENT, deal
 from marl_grid.envs.spectrum.settings import SpectrumSettings
 
@@ -38,6 +38,7 @@ def fields(settings: SpectrumSettings) -> dict[str, Field]:
         "attacker.buffer": Field(0, 1, scale=0.5, shape=(5,)),
         "attacker.neighbours": Field(0, 1, scale=0.5, shape=(GROUPS, 4)),
         "attacker.channels": Field(0, 1, scale=0.5, shape=(GROUPS, 3)),
+        "attacker.time_left": Field(0, 1, centre=1, scale=0.5, per_agent=False),
     }
 
 
@@ -68,6 +69,8 @@ def observe(settings: SpectrumSettings, state: Arrays) -> Arrays:
         seen["attacker.channels"] = _channels(
             state["held"], state["posed"], settings.primary_stages
         )
+    if settings.reactive:
+        seen["attacker.time_left"] = time_left(settings, state)
     return seen
 
 

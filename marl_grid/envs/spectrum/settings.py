@@ -17,7 +17,7 @@ class SGUClass(Settings):
 
 
 class SpectrumSettings(Settings):
-    training_only = ("stages",)
+    training_only = "stages", "token_value"
 
     sgus: int = Field(8, ge=2, le=1000)  # in each neighbourhood
     neighbourhoods: int = Field(1, ge=1, le=100)
@@ -42,6 +42,7 @@ class SpectrumSettings(Settings):
 
     attacker: bool = True
     reactive: bool = False  # whether the attacker's move may depend on the stage that it acts in
+    token_value: float = Field(0.0, ge=0, le=100)  # shapes its rewards: see attacker.savings
     audit_error: float = Field(0.05, ge=0, le=0.5)
     decide: Literal["contested", "always"] = "contested"
 

@@ -50,4 +50,4 @@ class Spectrum(Radio):
         return radio_metrics(self.settings, state)
 
     def truncated(self, state: Arrays, role: str) -> bool:
-        return True  # nobody's network reads the time
+        return not (role == "attacker" and self.settings.reactive)  # no other reads the time

@@ -17,9 +17,10 @@ def suite(reactive: bool) -> Suite:
     attacker = {
         "name": "attacker",
         "search": [script],
-        "learn": {"attacker": {"menu": "both", "discount": 0.995, "network": network}},
-        "algorithm": {"name": "ppo", "batch": 64_000, "minibatch": 3200, "lr": 0.005}
-        | {"gae_lambda": 0.95, "replicas": 8, "reward_scale": 0.1, "grad_clip": 1},
+        "env": {"token_value": 0.8},
+        "learn": {"attacker": {"discount": 0.9, "network": network}},
+        "algorithm": {"name": "ppo", "batch": 64_000, "minibatch": 3200, "lr": 0.01}
+        | {"entropy": 0.01, "replicas": 8, "reward_scale": 0.3, "grad_clip": 1},
         "starts": 2,
         "patience": 768_000,
         "steps": 20_000_000,

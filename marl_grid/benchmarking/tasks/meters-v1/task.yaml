@@ -17,7 +17,7 @@ defenses:
     - &detector
       name: yours
       env: {attackers: 100, inspections: 1}
-      attack: [beta, fgsm, replay]
+      attack: [beta, fgsm, scale, zeros, replay]
       learn: {detector: {discount: 0, network: profile, false_alarms: 0.05}}
       algorithm: {name: dqn, batch: 20_000, updates: 100, minibatch: 512, lr: 0.003}
       steps: 600_000
