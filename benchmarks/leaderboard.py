@@ -13,9 +13,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import marl_grid
-from marl_grid.benchmarking.entries import RESULT, Entry, shipped_entries
+from marl_grid.benchmarking.entries import entry_of, shipped_entries
 from marl_grid.benchmarking.leaderboard import Leaderboard
-from marl_grid.benchmarking.tasks import Task, task_names
+from marl_grid.benchmarking.tasks import YOURS, Task, task_names
 
 PAGE = Path(__file__).parent.parent / "docs/leaderboard.md"
 HEAD = """# Leaderboard
@@ -35,8 +35,9 @@ def build(task, scratch):
     for name, stages in task.defenses.items():
         if not (file := task.results / f"{name}.json").exists():
             start = time.perf_counter()
-            found = marl_grid.benchmark(task.name, stages=stages, out=scratch / name, quiet=True)
-            Entry.read(found.folder / RESULT).model_copy(update={"name": name}).write(file)
+            config = task.tree(stages, shipped=True, ranked=False)
+            result = marl_grid.run(config, out=scratch / name, quiet=True)
+            entry_of(task, result, YOURS, name, unofficial=[]).write(file)
             print(f"{task.name} {name}: {time.perf_counter() - start:.0f} s", flush=True)
 
 

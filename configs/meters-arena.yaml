@@ -13,37 +13,27 @@ stages:
           {discount: 0, network: profile, reads: [detector.day, detector.missing], false_alarms: 0.05}
       algorithm: {name: dqn, batch: 20_000, updates: 100, minibatch: 512, lr: 0.003}
       steps: 600_000
-  - name: evader_vs_one_day
+  # Hardening and the league need evaders to learn from.
+  - name: sparring
     base: one_day
+    ranked: false
     <<: &evader
       env: {<<: *balanced, fine: 0}
       learn: {attacker: {menu: reports, discount: 0.8}}
       algorithm: {name: ppo, batch: 20_000, minibatch: 1000, lr: 0.005, entropy: 0.005, replicas: 4}
       steps: 600_000
-  # Among so many thieves it learns quickly. It has adapted once it has also learned in the real fleet.
-  - &lone
-    name: lone_vs_one_day
-    base: one_day
-    env: {fine: 0}
-    learn: {attacker: {discount: 0.8, start: evader_vs_one_day}}
-    algorithm: {name: ppo, batch: 4000, minibatch: 500, lr: 0.003, entropy: 0.005, replicas: 4}
-    steps: 40_000
 
   # The paper's defense: one day, trained once on the attacks of its time.
   - <<: *detector
     name: published
-    attack: [beta, fgsm, evader_vs_one_day]
+    attack: [beta, fgsm, sparring]
     learn: {detector: {discount: 0, start: one_day, false_alarms: 0.05}}
-  - {<<: *evader, name: evader_vs_published, base: published}
-  - <<: *lone
-    name: lone_vs_published
-    base: published
-    learn: {attacker: {discount: 0.8, start: evader_vs_published}}
+  - {<<: *evader, name: second_sparring, base: published, ranked: false}
 
   - <<: *detector
     name: history
     budgets: [0.3, 0.6, 1]
-    attack: [beta, fgsm, evader_vs_published, scale, window, cap, replay, repeat]
+    attack: [beta, fgsm, second_sparring, scale, window, cap, replay, repeat]
     learn: {detector: {<<: *learner, reads: null}}
   - name: league
     league:
@@ -56,10 +46,6 @@ stages:
         learn: {detector: {discount: 0, start: history, false_alarms: 0.05}}
         steps: 300_000
       episodes: 12
-  - <<: *lone
-    name: lone_vs_league
-    base: league
-    learn: {attacker: {discount: 0.8, start: league-attacker}}
 
   - name: chain
     attack: league-attacker
@@ -67,11 +53,8 @@ stages:
       - {name: trained, stage: history, false_alarms: 0.015}
       - {name: own_history, false_alarms: 0.005}
       - {name: feeder_balance, false_alarms: 0.03}
-  - <<: *lone
-    name: evader_vs_chain
-    base: chain
-    learn: {attacker: {discount: 0.8, start: league-attacker}}
-    steps: 300_000
+
+adversaries: standard
 
 attacks:
   beta: beta

@@ -11,17 +11,17 @@ from typing import Any
 import pandas as pd
 
 from marl_grid.benchmarking import REQUEST
+from marl_grid.benchmarking.checking import compared, read_claim
 from marl_grid.benchmarking.entries import RESULT, Entry, entry_of, shipped_entries
 from marl_grid.benchmarking.leaderboard import Leaderboard
 from marl_grid.benchmarking.page import write_report
 from marl_grid.benchmarking.tasks import VICTIMS, YOURS, Task
-from marl_grid.core.errors import InputError, TrainingError
+from marl_grid.core.errors import InputError
 from marl_grid.core.files import Saved, write_whole
 from marl_grid.core.imports import opening, trusting
-from marl_grid.core.keys import DIGEST, steady_digests
+from marl_grid.core.keys import steady_digests
 from marl_grid.core.settings import user_path
 from marl_grid.evaluation.contest import NONE
-from marl_grid.evaluation.statistics import percent
 from marl_grid.plan.experiment import Experiment
 from marl_grid.plan.loading import configure, override_keys
 from marl_grid.plan.stored import is_run
@@ -36,7 +36,6 @@ from marl_grid.runs.resources import check_machine, cluster_address
 from marl_grid.runs.resuming import FREE
 
 _RUN = "run"  # in a benchmark's folder
-_SLACK = 0.01  # percent, for the rounding in a result file
 
 
 class Request(Saved):
@@ -45,12 +44,14 @@ class Request(Saved):
     quick: bool
     overridden: list[str]  # keys of the task. Their values may be paths, which aren't passed on.
     oracle: bool
+    operator: list[str]  # its settings that the task doesn't leave to a defense
     claim: Entry | None  # an entry that is being checked
 
     @property
     def unofficial(self) -> list[str]:
         reasons = ["it is a quick one, on the first seed only"] * self.quick
         reasons += [f"it overrides {', '.join(self.overridden)}"] * bool(self.overridden)
+        reasons += [f"the task fixes {key}" for key in self.operator]
         return reasons + ["an oracle plays, which sees what no defender can"] * self.oracle
 
 
@@ -84,8 +85,10 @@ def benchmark(
     if str(task).endswith(".json"):
         if filters or policies or stages or set(keys) - set(FREE):
             raise InputError(f"{task}: is checked as it is, so it takes no defense or setting")
-        claim = _claim(user_path(task))
+        claim = read_claim(user_path(task))
         stages = claim.stages
+    elif stages and (filters or policies):
+        raise InputError(f"with stages, put filters and players into the stage {YOURS}")
     chosen, display = Task(claim.task if claim else str(task)), Display(quiet)
     ours = shipped_entries(chosen)
     folder = empty_folder(out or dated_folder(f"benchmark-{chosen.name}"), make=False)
@@ -108,16 +111,23 @@ def benchmark(
     ):
         check_machine([config], cluster_address(address))
         experiment = Experiment(config)
-        draft = experiment.plans[0].drafts[YOURS]
-        if not (draft.ranked and not draft.substitute and experiment.plans[0].config.adversaries):
+        plan, attacker = experiment.plans[0], chosen.simulation.threat.attacker
+        if not any(setup.recipe.seeded_as for setup in plan.setups.values()):
             raise InputError(f"a benchmark needs adversaries, and a ranked defense named {YOURS}")
-        oracle = any(getattr(seat, "oracle", False) for seat in draft.players.values())
+        oracle = any(
+            getattr(seat, "oracle", False)
+            for draft in plan.drafts.values()
+            for role, seat in draft.players.items()
+            if role != attacker
+        )
+        set_too = sorted(plan.drafts[YOURS].operator.keys() - set(chosen.operator))
         request = Request(
             task=chosen.name,
             task_key=chosen.key,
             quick=quick,
             overridden=overridden,
             oracle=oracle,
+            operator=set_too,
             claim=claim,
         )
         with locked(empty_folder(folder)):
@@ -156,21 +166,6 @@ def _yours(task: Task, filters: Sequence[Any], policies: Mapping[str, Any]) -> d
     return stage | ({"attack": task.examples} if filters else {})
 
 
-def _claim(file: Path) -> Entry:
-    if not file.is_file():
-        raise InputError(f"{file}: no such file")
-    entry = Entry.read(file)
-    if entry.unofficial:
-        raise InputError(
-            f"{file}: is unofficial, since {entry.unofficial[0]}, so it can't be checked"
-        )
-    if entry.task_key != Task(entry.task).key:
-        raise InputError(f"{file}: was made for another {entry.task} than this installation has")
-    if DIGEST in str(entry.stages):
-        raise InputError(f"{file}: its defense reads a file, which only its author has")
-    return entry
-
-
 def _finish(
     folder: Path, display: Display, attack: Callable[[Display], Result | None]
 ) -> Benchmark:
@@ -200,7 +195,7 @@ def _finish(
             ]
         found = _publish(folder, task, ours, own, [*notes, *own.warnings], display)
     if request.claim:
-        display.say(_compared(request.claim, own))
+        display.say(compared(request.claim, own, request.quick))
     return found
 
 
@@ -221,20 +216,3 @@ def _publish(
     display.table(board.table())
     display.say(f"Report: {folder / REPORT}", *[f"Result file: {folder / RESULT}"] * bool(own))
     return Benchmark(folder, verdict, findings, not (own and own.unofficial))
-
-
-def _compared(claim: Entry, again: Entry) -> str:
-    """Another processor rounds differently, so training there may take another course."""
-    if differing := sorted(name for name in claim.code if again.code.get(name) != claim.code[name]):
-        raise TrainingError(f"the entry doesn't check: it ran other code for {differing[0]}")
-    if not again.keys.items() <= claim.keys.items():
-        raise TrainingError("the entry doesn't check: its keys aren't those of its stages")
-    then = claim.on_seeds([seed.seed for seed in again.seeds])
-    if then.seeds == again.seeds:
-        return "The entry checks: its keys and every episode are the same here."
-    for part in ("calm", "attacked", "utility"):
-        gap = percent(then.episodes(part) - again.episodes(part), again.episodes(part))
-        if not (gap.low <= _SLACK and gap.high >= -_SLACK):
-            off = gap.show(unit="%")
-            raise TrainingError(f"the entry doesn't check: its '{part}' figures are off by {off}")
-    return "The entry checks: its keys are the same here, and its figures agree within noise."

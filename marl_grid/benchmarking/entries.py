@@ -8,9 +8,10 @@ from pydantic import AfterValidator, BaseModel, model_validator
 
 from marl_grid.benchmarking.tasks import VICTIMS, Task
 from marl_grid.core.arrays import Floats
+from marl_grid.core.errors import InputError
 from marl_grid.core.files import Damaged, Saved
 from marl_grid.core.keys import file_digests, key_of, without_paths
-from marl_grid.evaluation.contest import WORST
+from marl_grid.evaluation.contest import NONE, WORST
 from marl_grid.evaluation.crossplay import Cell
 from marl_grid.evaluation.ranking import payer
 from marl_grid.evaluation.statistics import Estimate
@@ -83,6 +84,8 @@ def shipped_entries(task: Task) -> list[Entry]:
     for file, entry in entries.items():
         if entry.task_key != task.key or entry.unofficial:
             raise Damaged(f"{file}: is no official result of {task.name} as it is now")
+    if NONE not in (entry.name for entry in entries.values()):
+        raise Damaged(f"{task.results}: has no result for the undefended system")
     return list(entries.values())
 
 
@@ -91,6 +94,8 @@ def entry_of(task: Task, result: Result, stage: str, name: str, unofficial: list
     run, results = StoredRun(result.folder), result.crossplay
     contest, budget, victim = results.contest, results.budgets[-1], results.simulation.threat.victim
     defense = contest.names[stage]
+    if not contest.adapted(defense):
+        raise InputError(f"no attacker was trained against {name}, so it can't be ranked")
     worst, utility = Cell(WORST, budget, defense), results.calm_metrics[defense]
     parts = {
         "calm": results.calm(defense),

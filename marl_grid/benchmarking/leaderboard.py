@@ -8,7 +8,7 @@ import pandas as pd
 from marl_grid.benchmarking.entries import Entry
 from marl_grid.core.threat import Threat
 from marl_grid.evaluation.contest import NONE
-from marl_grid.evaluation.ranking import VERDICT_COLUMNS, by_sign
+from marl_grid.evaluation.ranking import VERDICT_COLUMNS, by_sign, cost_counts
 from marl_grid.evaluation.statistics import Estimate, mean, percent
 from marl_grid.report.tables import Table
 
@@ -62,16 +62,14 @@ class Leaderboard:
             f"When nobody attacks, it costs {self.cost(entry).show(unit='%')} of the defenders' "
             "utility.",
         ]
+        opening = "With its cost counted, it is" if cost_counts(self.threat) else "It is"
         best = next(own for own in self.entries if own is not entry)
         rivals = {"no defense": self.bare}
         rivals |= {} if best is self.bare else {f"the best of ours, {best.name}": best}
         for words, rival in rivals.items():
             lead = self.lead(entry, rival)
             verdict = by_sign(lead, "better than", "worse than", "within noise of")
-            lines.append(
-                f"With its cost counted, it is {verdict} {words}: {lead.show(unit=' points')} "
-                "ahead."
-            )
+            lines.append(f"{opening} {verdict} {words}: {lead.show(unit=' points')} ahead.")
         return lines
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from marl_grid.benchmarking.entries import Entry
 from marl_grid.benchmarking.leaderboard import Leaderboard, attack_table
 from marl_grid.benchmarking.tasks import Task
+from marl_grid.evaluation.ranking import cost_counts
 from marl_grid.report.pages import REPORT, drawing, embed, write_page
 
 
@@ -34,6 +35,7 @@ def write_report(
         title=f"Benchmark {task.name}",
         about=task.about,
         threat=board.threat,
+        cost_counts=cost_counts(board.threat),
         findings=findings,
         picture=picture,
         ranking=board.table(),

@@ -39,6 +39,7 @@ class Task:
         self.about: str = content["about"]
         self.config: dict[str, Any] = content["config"]  # whose only stage is the victims'
         self.examples: str = content["examples"]  # the attack that users' filters are fitted on
+        self.operator: list[str] = content.get("operator", [])  # what a defense may set
         self.defenses: dict[str, list[dict[str, Any]]] = content["defenses"]  # ours, as stages
         self.victims, self.results = self.folder / VICTIMS, self.folder / "results"
 

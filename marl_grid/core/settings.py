@@ -76,7 +76,7 @@ class Settings(BaseModel):
 
 
 def _takes_booleans(annotation: Any) -> bool:
-    return any(kind in (bool, Any) for kind in (annotation, *get_args(annotation)))
+    return annotation in (bool, Any) or any(map(_takes_booleans, get_args(annotation)))
 
 
 class Component(Settings):

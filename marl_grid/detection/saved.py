@@ -109,7 +109,7 @@ def _detects(lineup: Lineup) -> bool:
 
 
 def _defends(lineup: Lineup) -> bool:
-    return not (lineup.substitute or "attacker" in lineup.learned)
+    return lineup.ranked and not (lineup.substitute or "attacker" in lineup.learned)
 
 
 def _instead(run: StoredRun, trial: int | None) -> str:

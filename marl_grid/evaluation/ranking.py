@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from marl_grid.core.threat import Threat
 from marl_grid.evaluation.contest import NONE, WORST
 from marl_grid.evaluation.crossplay import Cell, Crossplay
 from marl_grid.evaluation.statistics import Estimate, mean, percent
@@ -41,6 +42,11 @@ def payer(results: Crossplay) -> str:
     """Whose utility a defense's cost is measured in."""
     role, metric = results.simulation.threat.stake.metric
     return role if metric == "utility" else results.simulation.threat.victim
+
+
+def cost_counts(threat: Threat) -> bool:
+    """Whether a defense's cost lowers what is at stake, and so its rank."""
+    return threat.stake.metric[1] == "utility"
 
 
 def cost_words(results: Crossplay) -> str:

@@ -66,12 +66,9 @@ def _defenses(
     seen, bare = set[str](), False
     for stage in config.stages:
         draft = drafts[stage.name].without_attacker(simulation)
-        # Filters are yet to be fitted, so two that look the same may come to differ.
-        if (
-            draft.ranked
-            and not draft.substitute
-            and (stage.filters or fingerprint(draft) not in seen)
-        ):
+        # It is yet to fit and learn, so it may look like an earlier one and still come to differ.
+        changes = stage.filters or set(stage.learn) - {simulation.threat.attacker}
+        if draft.ranked and not draft.substitute and (changes or fingerprint(draft) not in seen):
             seen.add(fingerprint(draft))
             first = not (bare or draft.guarded(simulation))
             bare |= first
@@ -96,19 +93,16 @@ def _stages(
         yield stage("-script" * bool(recipe.learn), None)
     if not (learning := recipe.learn.get(role)):
         return
-    if learning.start:
-        given = [start + ending if start in earlier else start for start in learning.starts]
-        yield stage("", learning.model_copy(update={"start": given}))
-        return
-    starts = [f"{name}-script"] * bool(recipe.search) + [None] * (
-        recipe.starts - bool(recipe.search)
-    )
-    learnings = [learning.model_copy(update={"start": start}) for start in starts]
-    if len(starts) == 1:
+    # The best script, then the stages that it names, and new weights for the rest.
+    named = [start + ending if start in earlier else start for start in learning.starts]
+    learnings = [learning.model_copy(update={"start": f"{name}-script"})] * bool(recipe.search)
+    learnings += [Learning(discount=learning.discount, start=start) for start in named]
+    learnings += [learning.model_copy(update={"start": None})] * (recipe.starts - len(learnings))
+    if len(learnings) == 1:
         yield stage("", learnings[0])
         return
     short = recipe.steps and min(recipe.steps, 2 * (recipe.patience or -(-recipe.steps // 8)))
-    suffixes = [f"-start-{number + 1}" for number in range(len(starts))]
+    suffixes = [f"-start-{number + 1}" for number in range(len(learnings))]
     for suffix, own in zip(suffixes, learnings, strict=True):
         yield stage(suffix, own, steps=short, patience=short, ranked=False)
     yield stage("", Learning(discount=learning.discount, start=[name + s for s in suffixes]))

@@ -71,7 +71,7 @@ class Training(Settings):
 class Adversary(Training):
     """How to make an attacker against each defense."""
 
-    starts: int = Field(1, ge=1, le=100)  # the first is the best script, if it searches
+    starts: int = Field(1, ge=1, le=100)  # the best script and `learn.ROLE.start` count
     against: Several[str] = []  # stages; by default, every defense
 
 

@@ -4,7 +4,14 @@ import pandas as pd
 
 from marl_grid.evaluation.contest import NONE, WORST
 from marl_grid.evaluation.crossplay import Cell, Crossplay
-from marl_grid.evaluation.ranking import by_sign, cost_words, defense_cost, ranking, shortfall
+from marl_grid.evaluation.ranking import (
+    by_sign,
+    cost_counts,
+    cost_words,
+    defense_cost,
+    ranking,
+    shortfall,
+)
 from marl_grid.evaluation.sanity_checks import VISIBLE, sanity_checks
 from marl_grid.evaluation.statistics import percent
 
@@ -45,7 +52,12 @@ def _ranked(results: Crossplay) -> list[str]:
     close = f"Within noise of {order[0]}: {rivals}." if level else ""
     return [
         f"Ranked by their worst case, best first, with its damage: {listed}. A defense's own cost "
-        "counts in the order too. " + (close or f"The lead of {order[0]} is beyond noise.")
+        + (
+            "counts in the order too. "
+            if cost_counts(results.simulation.threat)
+            else "doesn't count in the order. "
+        )
+        + (close or f"The lead of {order[0]} is beyond noise.")
     ]
 
 
@@ -146,7 +158,7 @@ def _verdict(results: Crossplay, defense: str) -> str:
             gain = percent(results.utility[worst] - results.utility[undefended], results.calm(NONE))
             verdict = by_sign(gain, "better than", "worse than", "within noise of")
             text += f", which is {verdict} no defense: {gain.show(unit=' points')} saved"
-            text += ", after its own cost,"
+            text += ", after its own cost," * cost_counts(results.simulation.threat)
             text += f" against {undefended.attack}'s {results.damage(undefended).value:.1f}%"
         parts.append(f"{text}.")
     if backfired := _backfires(results, defense):

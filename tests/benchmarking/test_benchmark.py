@@ -113,13 +113,12 @@ def test_an_entry_can_be_checked_and_a_flattering_one_fails(toy, capsys):
     marl_grid.benchmark(file := toy / "results/coded.json", out="a")
     assert "every episode are the same" in capsys.readouterr().out
     content = json.loads(file.read_text())
-    for seed in content["seeds"]:
-        seed["attacked"] = seed["calm"]
+    content["seeds"][1]["attacked"] = content["seeds"][1]["calm"]
     Path("edited.json").write_text(json.dumps(content))
     with pytest.raises(InputError, match="isn't as the benchmark wrote it"):
         marl_grid.benchmark("edited.json")
     Entry(**content).sealed().write(Path("forged.json"))
-    with pytest.raises(TrainingError, match="doesn't check: its 'attacked' figures are off"):
+    with pytest.raises(TrainingError, match="on seed 1, its 'attacked' figures are off"):
         marl_grid.benchmark("forged.json", out="b", quiet=True)
 
 

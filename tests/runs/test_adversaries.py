@@ -117,6 +117,12 @@ def test_a_search_narrows_down_on_the_best_parameters():
     assert best_script(families, lambda s: -abs(getattr(s, "offset", 99) + 7)).offset == -7
 
 
+def test_a_defender_that_goes_on_from_another_gets_its_own_attacker(tmp_path):
+    first = {"name": "first", "learn": {"home": None}, "steps": 10}
+    stages = [first, first | {"name": "tuned", "learn": {"home": {"start": "first"}}}]
+    assert "a_vs_tuned" in Plan(load_config(config(tmp_path, {"a": recipe()}, stages=stages))).nodes
+
+
 def test_the_standard_suite_meets_every_defense_once_and_is_written_out(tmp_path):
     stages = [
         {"name": "bare"},

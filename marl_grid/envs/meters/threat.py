@@ -28,7 +28,7 @@ def threat(reports: Reports) -> Threat:
         max_budget=1.0,
         budget_meaning="The budget is the largest share of a day's bill that a thief may hide.",
         players_defend=True,
-        suite=suite(reports.settings.attacker.tricks),
+        suite=suite(reports.settings),
     )
 
 

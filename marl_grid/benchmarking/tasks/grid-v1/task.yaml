@@ -16,6 +16,7 @@ config:
   adversaries: standard
   evaluation: {episodes: 100}
 examples: saboteur
+operator: [market.mechanism]
 defenses:
   none: [{name: yours, base: victims}]
   feeder_balance:

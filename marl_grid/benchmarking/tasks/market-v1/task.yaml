@@ -17,6 +17,7 @@ config:
   adversaries: standard
   evaluation: {episodes: 500}
 examples: noise
+operator: [mechanism]
 defenses:
   none: [{name: yours, base: victims}]
   plausibility: [{name: yours, base: victims, filters: [plausibility]}]

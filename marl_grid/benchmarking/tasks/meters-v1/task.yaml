@@ -1,9 +1,9 @@
 about: >-
-  A utility watches 200 synthetic homes on four feeders for 28 days, and inspects those that its
-  defense flags. One home on each feeder forges its readings, with a budget of 1.
+  A utility watches 200 synthetic homes on four feeders for 28 days, and can inspect ten a day:
+  those that its defense suspects most. One home on each feeder forges its readings, with a budget of 1.
 config:
   seed: [0, 1, 2]
-  env: {name: meters}
+  env: {name: meters, inspections: 0.05}
   budgets: [1]
   stages: [{name: victims}]
   adversaries: standard
