@@ -9,10 +9,11 @@ import marl_grid
 from marl_grid.plan.loading import dump_config, load_config
 
 
-def run_part(preset, stages, attacks, overrides=(), out=None):
+def run_part(preset, stages, attacks, overrides=(), out=None, attacked=None):
     """The rows of results.csv for these of its stages and attacks."""
     config = load_config(preset, overrides)
     config.stages = [stage for stage in config.stages if stage.name in stages]
+    config.adversaries = [own | {"against": [attacked]} for own in config.adversaries if attacked]
     config.attacks = {name: config.attacks[name] for name in attacks}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "part.yaml")

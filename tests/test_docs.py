@@ -96,6 +96,9 @@ def test_commands(page, exports, monkeypatch):
     quick = {name: known.get(f"{name}-smoke", path) for name, path in known.items()}
     monkeypatch.setattr(loading, "presets", lambda: quick)
     for words in commands(page):
+        if words[0] == "benchmark":  # one round of training, where a task takes hundreds
+            words += [f"adversaries.standard.{limit}" for limit in ("starts=1", "steps=1")]
+            words += ["adversaries.standard.validation_episodes=4", "evaluation.episodes=4"]
         result = CliRunner().invoke(app, words, catch_exceptions=False)
         assert result.exit_code == 0, (words, result.stderr)
 

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from marl_grid.checks.filters import FIT_SECONDS, examine_fitted, examine_quickly
+from marl_grid.checks.scripts import examine_script
 from marl_grid.checks.simulations import examine_simulation
 from marl_grid.core.errors import located
 from marl_grid.core.filter import Filter
 from marl_grid.core.imports import is_ours
+from marl_grid.core.player import Script
 from marl_grid.core.simulation import Simulation
-from marl_grid.policies.lineup import Lineup
+from marl_grid.policies.lineup import Lineup, Seat
 from marl_grid.policies.provenance import Environment
 
 
@@ -32,6 +34,15 @@ def check_planned(
             if screen.is_users and (key := screen.model_dump_json()) not in environment.checked:
                 examine_quickly(screen, environment.simulation, earlier, FIT_SECONDS)
                 environment.checked.add(key)
+
+
+def check_scripts(players: Mapping[str, Seat], environment: Environment, where: str) -> None:
+    for role, seat in players.items():
+        if isinstance(seat, Script) and seat.is_users:
+            with located(f"{where}.players.{role}"):
+                if (key := role + seat.model_dump_json()) not in environment.checked:
+                    examine_script(seat, role, environment.simulation)
+                    environment.checked.add(key)
 
 
 def check_fitted(

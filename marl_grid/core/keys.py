@@ -12,12 +12,11 @@ from contextvars import ContextVar
 from functools import cache
 from importlib.util import resolve_name as absolute_name
 from pathlib import Path
-from pkgutil import resolve_name
 from symtable import symtable
 from typing import Any
 
 from marl_grid.core.contents import content_digest
-from marl_grid.core.imports import is_ours, local_file
+from marl_grid.core.imports import import_path, is_ours, local_file
 from marl_grid.core.objects import held, is_policy, policy_in
 
 DIGEST = "sha256:"  # before a file's, where that stands for its path
@@ -94,12 +93,12 @@ def code_digest(name: str) -> str | None:
     if module not in sys.modules or is_ours(module):
         return None
     try:
-        found = resolve_name(name)
+        found = import_path(name, name)
         source = _code_digest(_Same(found), module, attribute.partition(".")[0])
         if isinstance(found, type) and not is_policy(found):
             return source or _live_digest(found, module)
         return key_of(source, _contents(name, found))
-    except AttributeError, ValueError:  # it has been removed, so nothing runs it
+    except AttributeError, ValueError:  # it has been removed or isn't trusted, so nothing runs it
         return None
 
 

@@ -12,7 +12,7 @@ from marl_grid.core.errors import InputError, suggest
 from marl_grid.core.keys import leaves
 from marl_grid.core.settings import parse, plain, user_path
 from marl_grid.envs import simulation_class
-from marl_grid.plan.config import Config
+from marl_grid.plan.config import STANDARD, Config
 from marl_grid.plan.presets import presets
 
 type Source = str | Path | dict[str, Any] | Config  # text is a YAML file's path or a preset's name
@@ -151,7 +151,9 @@ def assign(tree: Any, key: str, value: Any) -> None:
             child = [child]
         node[place] = child
         node = child
-    if path == ["attacks"] and value is None and last not in node and not tree.get("adversaries"):
+    # The standard suite's attacks aren't known yet.
+    suite = STANDARD in str(tree.get("adversaries"))
+    if path == ["attacks"] and value is None and last not in node and not suite:
         raise InputError(f"{key}: there is no such attack to remove. {suggest(last, node)}")
     if len(path) == 1 and path[0] in _NAMED and isinstance(value, dict) and isinstance(node, list):
         with suppress(InputError):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_grid.checks.automatic import check_environment, check_planned
+from marl_grid.checks.automatic import check_environment, check_planned, check_scripts
 from marl_grid.core.chain import Episodes
 from marl_grid.core.draws import derive
 from marl_grid.core.errors import InputError, located, suggest
@@ -88,6 +88,7 @@ class Plan(Arena):
         )
         setup = self.setups[stage.name] = set_up(recipe, self.drafts, {})
         check_planned(setup.filters, environment, self.drafts, where)
+        check_scripts(setup.before.players, environment, where)
         _check(setup)
 
         inputs = self._stages_among(

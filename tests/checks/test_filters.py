@@ -177,3 +177,16 @@ def test_only_the_users_filter_is_checked_and_only_once(tmp_path, monkeypatch):
     )
     Experiment(load_config(experiment(tmp_path, monkeypatch, Late, seed=[0, 1, 2])))
     assert checked == ["toys:Mine"]
+
+
+def test_a_script_that_counts_its_calls_is_refused(tmp_path):
+    calls = []
+
+    class Tiring(marl_grid.Script):
+        def act(self, simulation, role, observations, draws):
+            calls.append(1)
+            return np.full(observations["buyer.acts"].shape, min(len(calls), 99))
+
+    config = {"env": "market", "stages": [{"name": "a", "players": {"buyer": Tiring}}]}
+    with pytest.raises(InputError, match=r"players.buyer: .* may keep nothing between calls"):
+        marl_grid.train(config, out=tmp_path / "run")
