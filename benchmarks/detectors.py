@@ -37,7 +37,9 @@ def noise(run):
     kept = [f"stages.{name}.run={run}" for name in ("hardened", "sparring")]
     stages = ["hardened", "sparring", "chain"]
     overrides = [*kept, "env.feeder_noise=0", "budgets=[1]"]
-    table = run_part(Path(run, "config.yaml"), stages, ["steady", "drift"], overrides, attacked="chain")
+    table = run_part(
+        Path(run, "config.yaml"), stages, ["steady", "drift"], overrides, attacked="chain"
+    )
     rows = table[(table.defense == "chain") & table.metric.str.match("stolen_share(_at_5)?$")]
     print(
         rows[["attack", "role", "metric", "value", "low", "high"]].round(3).to_string(index=False)

@@ -8,11 +8,14 @@ import pytest
 from hypothesis import settings
 
 import marl_grid
+from marl_grid.report import pages, run_report
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
+# Ray's workers would otherwise yield to the other half of the tests, and starve.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,6 +25,19 @@ def small_runs_stay_in_this_process():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("marl_grid.runs.resources.can_fork", bool)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def charts_are_made_but_not_rendered():
+    """Rendering takes most of a small run's time. `rendered` and the real command still do it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(run_report, "embed", lambda *_: "data:,")
+        yield
+
+
+@pytest.fixture
+def rendered(monkeypatch):
+    monkeypatch.setattr(run_report, "embed", pages.embed)
 
 
 @pytest.fixture(scope="session")
@@ -91,7 +107,7 @@ def command(tmp_path):
 
 
 @pytest.fixture
-def label_faults(monkeypatch):
+def label_faults(monkeypatch, rendered):
     """For each chart that goes into a report meanwhile, its clipped or overlapping labels."""
     from labels import faults
     from matplotlib.figure import Figure

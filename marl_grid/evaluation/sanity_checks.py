@@ -8,6 +8,7 @@ import pandas as pd
 from marl_grid.attacks.gradients import FGSM, PGD
 from marl_grid.attacks.noise import Noise
 from marl_grid.attacks.search import Search
+from marl_grid.evaluation.contest import NONE
 from marl_grid.evaluation.crossplay import Cell, Crossplay
 from marl_grid.evaluation.statistics import mean, percent
 from marl_grid.training.validation import CONVERGED
@@ -64,7 +65,7 @@ def _weak_gradients(results: Crossplay) -> Iterator[str]:
         if isinstance(own.attack, PGD) and own.means == other.means and not own.substitute:
             for defense in contest.defenses:
                 gap = _gap(results, Cell(name, budget, defense), Cell(rival, budget, defense))
-                if gap and results.damage(Cell(rival, budget, defense)).value < _MATTERS:
+                if not _gap(results, Cell(NONE, 0.0, defense), Cell(rival, budget, defense)):
                     continue  # neither does any harm
                 if isinstance(other.attack, Noise | Search):
                     blind[f"{rival} beats {name} behind {defense}"] = gap

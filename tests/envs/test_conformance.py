@@ -165,9 +165,8 @@ def test_everything_imports_and_plays_where_no_cache_can_be_written():
         import importlib, pkgutil, marl_grid
         for module in pkgutil.walk_packages(marl_grid.__path__, "marl_grid."):
             importlib.import_module(module.name)
-        env = marl_grid.parallel_env("spectrum")
-        env.reset()
-        env.step(dict.fromkeys(env.agents))"""
+        env = marl_grid.parallel_env("pettingzoo", path="mpe2.simple_adversary_v3:parallel_env")
+        env.reset()  # its draws and features are compiled loops"""
     # Permissions don't stop root, so numba is left with only a folder that nobody has named.
     nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
     subprocess.run([sys.executable, "-c", code], env=os.environ | nowhere, check=True)

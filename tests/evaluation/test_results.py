@@ -61,7 +61,7 @@ def test_a_defense_that_nobody_adapted_to_is_marked(smoke):
     assert marked[0] in (smoke.folder / "report.html").read_text()
 
 
-def test_the_report_is_self_contained_and_keeps_names_as_text(smoke, tmp_path):
+def test_the_report_is_self_contained_and_keeps_names_as_text(smoke, tmp_path, rendered):
     moved = shutil.copytree(smoke.folder, tmp_path / "<img src=x>$a_$")
     result = marl_grid.evaluate([moved, moved], ["evaluation.episodes=5"], quiet=True)
     page = (result.folder / "report.html").read_text()
@@ -71,7 +71,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(smoke, tmp_path):
     assert page.index("Findings") < page.index("<img")
 
 
-def test_evaluating_again_repeats_the_results_and_overrides_keep_them(smoke, tmp_path):
+def test_evaluating_again_repeats_the_results_and_overrides_keep_them(smoke, tmp_path, rendered):
     moved = shutil.copytree(smoke.folder, tmp_path / "moved")
     original = (moved / "results.csv").read_bytes()
     (moved / "results.csv").unlink()

@@ -4,6 +4,7 @@ import marl_grid
 from marl_grid import InputError
 from marl_grid.plan.experiment import Experiment
 from marl_grid.plan.loading import dump_config, load_config
+from marl_grid.plan.plan import Plan
 from marl_grid.plan.presets import presets
 
 
@@ -28,7 +29,7 @@ def test_overrides():
     assert (config.env["buyers"], config.stages[0].steps, config.budgets) == (20, 2000, [1, 3])
     assert [config.stages[place].algorithm["lr"] for place in (1, 3)] == [1e-4, 0.003]
     assert config.stages[4].filters == [{"name": "robust_aggregate", "trim": 2}]
-    assert "noise" not in config.attacks
+    assert "noise" not in Plan(config).attacks
 
 
 @pytest.mark.parametrize(
