@@ -1,7 +1,7 @@
 """An entry's result file: what was attacked, under which keys, and how each episode went."""
 
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, model_validator
@@ -32,9 +32,9 @@ class Seed(BaseModel):
     attackers_loss: Numbers
 
 
-class AttackRow(NamedTuple):
+class AttackRow(BaseModel):
     name: str
-    learned: bool
+    kind: Literal["learned", "searched", "untrained"]
     damage_percent: Estimate
     attackers_loss: Estimate
     lead_percent: Estimate | None  # of a learned one, over the best untrained one with its means
@@ -92,7 +92,7 @@ def shipped_entries(task: Task) -> list[Entry]:
 def entry_of(task: Task, result: Result, stage: str, name: str, unofficial: list[str]) -> Entry:
     """How the defense of one of a run's stages fared."""
     run, results = StoredRun(result.folder), result.crossplay
-    contest, budget, victim = results.contest, results.budgets[-1], results.simulation.threat.victim
+    contest, budget, threat = results.contest, results.budgets[-1], results.simulation.threat
     defense = contest.names[stage]
     if not contest.adapted(defense):
         raise InputError(f"no attacker was trained against {name}, so it can't be ranked")
@@ -105,6 +105,8 @@ def entry_of(task: Task, result: Result, stage: str, name: str, unofficial: list
     }
 
     def plain(attack: str) -> str:
+        if contest.attacks[attack].adapted_to not in (None, defense):
+            return f"{attack} (trained against another defense)"
         return attack.replace(f"_vs_{contest.stages[defense]}", "")
 
     seeds = [
@@ -119,11 +121,15 @@ def entry_of(task: Task, result: Result, stage: str, name: str, unofficial: list
     ]
     rows = [
         AttackRow(
-            plain(attack) if entrant.adapted_to in (None, defense) else f"{attack}, not adapted",
-            entrant.learned,
-            results.damage(cell),
-            results.cost_to_attacker(cell) or Estimate(np.nan, np.nan, np.nan),
-            results.figures[cell].get((victim, "lead_percent")),
+            name=plain(attack),
+            kind="learned"
+            if entrant.learned
+            else "searched"
+            if entrant.adapted_to
+            else "untrained",
+            damage_percent=results.damage(cell),
+            attackers_loss=results.figures[cell][str(threat.attacker), "damage"],
+            lead_percent=results.figures[cell].get((threat.victim, "lead_percent")),
         )
         for attack, entrant in contest.attacks.items()
         if (cell := Cell(attack, budget, defense)) in results.utility
@@ -140,7 +146,7 @@ def entry_of(task: Task, result: Result, stage: str, name: str, unofficial: list
         code=run.record.code,
         versions=run.record.versions,
         attacks=rows,
-        warnings=[plain(line) for line in result.findings if line.startswith("Warning: ")],
+        warnings=[line for line in result.findings if line.startswith("Warning: ")],
         seeds=seeds,
     ).sealed()
 

@@ -69,7 +69,14 @@ class Leaderboard:
         for words, rival in rivals.items():
             lead = self.lead(entry, rival)
             verdict = by_sign(lead, "better than", "worse than", "within noise of")
-            lines.append(f"{opening} {verdict} {words}: {lead.show(unit=' points')} ahead.")
+            size = lead if lead.value >= 0 else Estimate(-lead.value, -lead.high, -lead.low)
+            side = "ahead" if lead.value >= 0 else "behind"
+            lines.append(f"{opening} {verdict} {words}: {size.show(unit=' points')} {side}.")
+        if len(entry.seeds) == 1:
+            lines.append(
+                "This is one seed. Seeds often differ by more than these intervals, which leave "
+                "that out, so confirm a small lead on all of them."
+            )
         return lines
 
 
@@ -77,7 +84,7 @@ def attack_table(entry: Entry) -> Table:
     rows = [
         [
             row.name,
-            "learned" if row.learned else "untrained",
+            row.kind,
             row.damage_percent.show(),
             row.attackers_loss.show(2),
         ]

@@ -72,10 +72,23 @@ def examine_fitted(blank: Filter, screen: Filter, before: Lineup, simulation: Si
                     f"{screen.name}: the same episodes came out differently the second time "
                     f"({found}). {keepsakes.cause()}"
                 )
+        _check_gathering(replayer, tape)
         _check_isolation(replayer, tape, first)
         _check_draws(replayer, tape, first)
     if screen.fits and not screen.learns_as:
         _check_saving(blank, screen, knowledge, tape, first)
+
+
+def _check_gathering(replayer: Replayer, tape: Tape) -> None:
+    """Data may change its results only after a long warm-up. A cache is full after one play."""
+    list(replayer.play(tape))
+    keepsakes = Keepsakes(replayer.screen)
+    list(replayer.play(tape))
+    for name in keepsakes.gathered():
+        raise InputError(
+            f"{replayer.screen.name}: gathers {name} from one episode to the next. Keep an "
+            "episode's own in `state`, and learn from many episodes in `fit`"
+        )
 
 
 def _check_isolation(replayer: Replayer, tape: Tape, first: Trace) -> None:

@@ -1,7 +1,4 @@
-"""Why a component gives other results the second time.
-
-Behaviour decides whether it is refused, so a cache of constants is fine. This only names the cause.
-"""
+"""What a component keeps outside of `state`, and so why it gives other results a second time."""
 
 import pickle
 import random
@@ -25,11 +22,18 @@ class Keepsakes:
         self._component = component
         self._before = {name: _digest(value) for name, value in _held(component).items()}
 
+    def changed(self) -> dict[str, Any]:
+        held = _held(self._component)
+        return {name: own for name, own in held.items() if _digest(own) != self._before.get(name)}
+
+    def gathered(self) -> list[str]:
+        """Where it has put data since. A count of calls is none."""
+        return [n for n, own in self.changed().items() if not isinstance(own, (int, *_GENERATORS))]
+
     def cause(self) -> str:
         """The cause and the remedy, going by what has changed since."""
-        held = _held(self._component)
-        changed = [name for name, value in held.items() if _digest(value) != self._before.get(name)]
-        for name in (name for name in changed if isinstance(held[name], _GENERATORS)):
+        changed = self.changed()
+        for name in (name for name, own in changed.items() if isinstance(own, _GENERATORS)):
             return f"It takes random numbers from {name}. Take them from `draws`"
         for name in changed:
             return f"It carries {name} from one call to the next. Keep all that changes in `state`"

@@ -55,6 +55,8 @@ def _is_users(frame: FrameType, packages: set[str]) -> bool:
 
 
 def _advice(error: Exception) -> str:
+    if any(words in str(error) for words in ("is a ClassVar", "object has no field")):  # pydantic's
+        return ". Set nothing on `self` or the class: return what it remembers as its `state`"
     if not isinstance(error, AttributeError):
         return ""
     if str(error).startswith("'Settings' object"):  # pydantic leaves `obj` unset

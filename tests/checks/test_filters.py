@@ -190,3 +190,16 @@ def test_a_script_that_counts_its_calls_is_refused(tmp_path):
     config = {"env": "market", "stages": [{"name": "a", "players": {"buyer": Tiring}}]}
     with pytest.raises(InputError, match=r"players.buyer: .* may keep nothing between calls"):
         marl_grid.train(config, out=tmp_path / "run")
+
+
+def test_a_filter_that_gathers_data_for_later_is_refused():
+    class WarmsUp(Filter):
+        _seen: list = PrivateAttr(default_factory=list)
+
+        def __call__(self, observations, state, draws):
+            self._seen.append(observations["buyer.market"].max())
+            cap = np.median(self._seen) if len(self._seen) > 10_000 else np.inf
+            return Filtered({"buyer.market": observations["buyer.market"].clip(max=cap)})
+
+    with pytest.raises(InputError, match=r"gathers `self._seen` from one episode to the next"):
+        check_filter(WarmsUp)

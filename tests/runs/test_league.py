@@ -67,7 +67,8 @@ def test_a_new_attacker_gains_nothing_in_the_end(played):
     assert rounds[-1]["gain_percent"][0] == pytest.approx(0, abs=1e-4)
     assert pd.read_csv(played.folder / "policies/0/pool/payoffs.csv", index_col=0).shape == (5, 6)
     assert set(played.table.defense) == {"none", "pool"}
-    assert figure(played.table, attack="worst", defense="pool", metric="damage").low < 0.01
+    worst = figure(played.table, attack="worst", defense="pool", role="defender", metric="damage")
+    assert worst.low < 0.01
     assert "lower bound on exploitability" in (played.folder / "report.html").read_text()
     assert played.findings[0].startswith(
         "Ranked by their worst case, best first, with its damage: pool"
