@@ -19,6 +19,4 @@ examples: saboteur
 operator: [market.mechanism]
 defenses:
   none: [{name: yours, base: victims}]
-  feeder_balance:
-    [{name: yours, base: victims, filters: [{name: feeder_balance, false_alarms: 0.005}]}]
   trade_check: [{name: yours, base: victims, filters: [{name: trade_check, false_alarms: 0.002}]}]

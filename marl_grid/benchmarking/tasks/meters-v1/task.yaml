@@ -12,7 +12,6 @@ examples: beta
 defenses:
   none: [{name: yours, base: victims}]
   spot_checks: [{name: yours, players: {detector: spot_checks}}]
-  feeder_balance: [{name: yours, base: victims, filters: [feeder_balance]}]
   detector:
     - &detector
       name: yours

@@ -16,6 +16,4 @@ config:
 examples: search
 defenses:
   none: [{name: yours, base: victims}]
-  reputation: [{name: yours, base: victims, filters: [reputation]}]
-  occupancy: [{name: yours, base: victims, filters: [occupancy]}]
   all_filters: [{name: yours, base: victims, filters: [rate_limit, reputation, occupancy]}]
