@@ -2,12 +2,14 @@ VERSION := $(strip $(shell cat .python-version))
 PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 
-.PHONY: demo test quick checks install
+.PHONY: demo test pytest quick checks install
 
 demo: install
 	$(BIN)/marl-grid run market
 
-test: checks
+test: checks pytest
+
+pytest: install
 	$(BIN)/pytest -q --numprocesses 2
 
 quick: checks
@@ -22,7 +24,7 @@ checks: install
 install: .venv/installed
 
 .venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 .venv/pyvenv.cfg: .python-version

@@ -48,8 +48,8 @@ stages:
         steps: 1_000_000
 
 adversaries:
-  - standard
   # It tells no lie, so no filter has anything to remove.
   - {<<: *rigger, name: orders_only, against: victims, learn: {attacker: {menu: orders, discount: 1}}}
+  - standard
 
 evaluation: {episodes: 300, baselines: [truthful]}

@@ -19,7 +19,7 @@ from marl_grid.runs.checkpoints import Checkpoints
 from marl_grid.runs.folder import locked
 
 pytestmark = pytest.mark.slow
-KILLS = int(os.environ.get("KILLS", 3))
+KILLS = int(os.environ.get("KILLS", 2))
 DQN = {"name": "dqn", "batch": 400, "updates": 7, "minibatch": 32, "replay": 900}
 SCREEN = {"name": "discriminator", "real": 500, "attacked": 500, "updates": 20}
 

@@ -117,6 +117,9 @@ def test_cpus_are_counted_from_the_allocation(monkeypatch, tmp_path):
     [("league.league.attacker.steps", -1), ("league.league.defender.steps", 1), ("0.steps", 1)],
 )
 def test_a_sweep_over_the_attacker_seeks_harm_and_one_over_the_defense_safety(key, sign):
-    experiment = Experiment(load_config("market-arena", ["seed=0", f"sweep.grid.stages.{key}=[9]"]))
+    overrides = ["seed=0", "adversaries=null", "attacks={fgsm: fgsm, noise: noise}"]
+    experiment = Experiment(
+        load_config("market-arena", [*overrides, f"sweep.grid.stages.{key}=[9]"])
+    )
     (plan,) = experiment.plans
     assert goal(experiment.config.sweep, plan, plan.drafts).sign == sign

@@ -99,7 +99,7 @@ def test_a_node_with_another_version_is_named(cluster, launch, tmp_path):
     with patch.dict(os.environ, PYTHONPATH=str(copy.parent)):
         node = cluster.add_node(**SMALL)
     process = launch("train", "market-smoke", "--address", cluster.address, "--out", "run")
-    errors = process.communicate()[1]
+    errors = process.communicate(timeout=200)[1]
     cluster.remove_node(node)
     assert f"({node.node_id[:8]}) has another version of marl_grid" in errors
     assert process.returncode == 2
@@ -111,6 +111,6 @@ def test_a_busy_cluster_is_waited_for_with_a_reason_and_a_limit(cluster, launch,
     first = launch("train", config, "--address", cluster.address, "--out", "first")
     wait_for(lambda: (tmp_path / "first/checkpoints/0/a/0").exists(), first)
     second = launch("train", config, "--address", cluster.address, "--out", "second")
-    errors = second.communicate()[1]
+    errors = second.communicate(timeout=200)[1]
     assert "Waiting up to 4 s for 1 CPUs: 0 of the cluster's 1 CPUs are free" in errors
     assert second.returncode == 2
