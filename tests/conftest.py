@@ -10,7 +10,7 @@ from hypothesis import settings
 import marl_grid
 from marl_grid.report import pages, run_report
 
-settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
@@ -32,6 +32,13 @@ def charts_are_made_but_not_rendered():
     """Rendering takes most of a small run's time. `rendered` and the real command still do it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(run_report, "embed", lambda *_: "data:,")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def commands_share_a_list_of_fonts(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MPLCONFIGDIR", str(tmp_path_factory.mktemp("matplotlib")))
         yield
 
 

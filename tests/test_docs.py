@@ -18,6 +18,7 @@ from marl_grid.data.synthetic import SyntheticHomes, synthetic_fleet
 from marl_grid.plan import loading
 from marl_grid.plan.plan import Plan
 from marl_grid.plan.presets import presets
+from marl_grid.reproduction import PAPERS
 from marl_grid.training.local_ray import local_ray
 
 ROOT = Path(__file__).parent.parent
@@ -96,6 +97,9 @@ def test_commands(page, exports, monkeypatch):
     quick = {name: known.get(f"{name}-smoke", path) for name, path in known.items()}
     monkeypatch.setattr(loading, "presets", lambda: quick)
     for words in commands(page):
+        if words[0] == "reproduce":  # tests/reproduction runs each paper
+            assert words[1] in PAPERS
+            continue
         if words[0] == "benchmark":  # one round of training, where a task takes hundreds
             words += [f"adversaries.standard.{limit}" for limit in ("starts=1", "steps=1")]
             words += ["adversaries.standard.validation_episodes=4", "evaluation.episodes=4"]

@@ -65,9 +65,12 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, m
 
     step, calls = Guess.step, iter(range(10**6))
 
-    def poisoned(*arguments):
-        rewards = step(*arguments)
-        return {"guesser": rewards["guesser"] * np.nan} if next(calls) > 20 else rewards
+    def poisoned(simulation, state, *arguments):
+        rewards = step(simulation, state, *arguments)
+        learning = len(state["cue"]) > 50  # the check before training plays only a few episodes
+        return (
+            {"guesser": rewards["guesser"] * np.nan} if learning and next(calls) > 16 else rewards
+        )
 
     monkeypatch.setattr(Guess, "step", poisoned)
     with pytest.raises(

@@ -42,7 +42,9 @@ def test_a_run_with_workers_stays_on_loopback_and_leaves_nothing(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         env = {
-            key: value for key, value in os.environ.items() if "RAY" not in key and "XDG" not in key
+            key: value
+            for key, value in os.environ.items()
+            if not any(w in key for w in ("RAY", "XDG", "MPL"))
         }
         env |= {"HOME": str(home), "http_proxy": url, "https_proxy": url, "no_proxy": "127.0.0.1"}
         program = Path(sys.executable).with_name("marl-grid")
