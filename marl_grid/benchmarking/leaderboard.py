@@ -56,11 +56,11 @@ class Leaderboard:
     def summary(self, entry: Entry) -> list[str]:
         _, stake, verb, link = self.threat.stake
         rank = next(rank for rank, own in enumerate(self.entries, start=1) if own is entry)
+        paid = stake if cost_counts(self.threat) else f"the {self.threat.victim}'s utility"
         lines = [
             f"Your defense ranks {rank} of {len(self.entries)}. Its worst attack, {_worst(entry)}, "
             f"{verb} {self.damage(entry).show(unit='%')} {link} {stake}.",
-            f"When nobody attacks, it costs {self.cost(entry).show(unit='%')} of the defenders' "
-            "utility.",
+            f"When nobody attacks, it costs {self.cost(entry).show(unit='%')} of {paid}.",
         ]
         opening = "With its cost counted, it is" if cost_counts(self.threat) else "It is"
         best = next(own for own in self.entries if own is not entry)
