@@ -20,3 +20,5 @@ operator: [market.mechanism]
 defenses:
   none: [{name: yours, base: victims}]
   trade_check: [{name: yours, base: victims, filters: [{name: trade_check, false_alarms: 0.002}]}]
+  feeder_balance:
+    - {name: yours, base: victims, attack: saboteur, filters: [{name: feeder_balance, false_alarms: 0.005}]}

@@ -27,3 +27,5 @@ defenses:
         - {name: trained, stage: detector, false_alarms: 0.015}
         - {name: own_history, false_alarms: 0.005}
         - {name: feeder_balance, false_alarms: 0.03}
+  feeder_balance:
+    - {name: yours, base: victims, attack: beta, filters: [feeder_balance]}

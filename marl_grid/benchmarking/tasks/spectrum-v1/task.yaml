@@ -17,3 +17,5 @@ examples: search
 defenses:
   none: [{name: yours, base: victims}]
   all_filters: [{name: yours, base: victims, filters: [rate_limit, reputation, occupancy]}]
+  reputation:
+    - {name: yours, base: victims, attack: search, filters: [reputation]}
