@@ -1,7 +1,6 @@
 """`benchmark`: attack one defense as a task says, and rank it beside ours."""
 
 import shlex
-import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -31,7 +30,7 @@ from marl_grid.runs.commands import Location
 from marl_grid.runs.display import Display
 from marl_grid.runs.evaluate import Result
 from marl_grid.runs.folder import VERDICT, dated_folder, empty_folder, locked
-from marl_grid.runs.interrupts import Interrupted
+from marl_grid.runs.interrupts import advising
 from marl_grid.runs.resources import check_machine, cluster_address
 from marl_grid.runs.resuming import FREE
 
@@ -174,11 +173,8 @@ def _finish(
         raise InputError(f"{folder}: began with another {task.name} than this installation has")
     advice = f"Go on with: marl-grid resume {shlex.quote(str(folder))} --trust"
     with locked(folder, lambda: advice):
-        try:
+        with advising(advice):
             result = attack(bars)
-        except KeyboardInterrupt as stop:
-            saved, number = getattr(stop, "saved", True), getattr(stop, "number", signal.SIGINT)
-            raise Interrupted(saved, advice, number) from None
         assert result
         own = entry_of(task, result, YOURS, YOURS, request.unofficial)
         own.write(folder / RESULT)

@@ -1,7 +1,6 @@
 """`reproduce`: train a paper's runs, and write its tables, figures and claims."""
 
 import shlex
-import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +25,7 @@ from marl_grid.runs import commands
 from marl_grid.runs.commands import Location
 from marl_grid.runs.display import Display
 from marl_grid.runs.folder import dated_folder, empty_folder, locked
-from marl_grid.runs.interrupts import Interrupted
+from marl_grid.runs.interrupts import advising
 from marl_grid.runs.resources import check_machine, cluster_address
 from marl_grid.runs.resuming import FREE
 
@@ -93,23 +92,22 @@ def go_on(
     charts = load_config(folder / f"{request.runs[0]}.yaml", overrides).evaluation.charts
     overrides = [text for text, key in zip(overrides, keys, strict=True) if key != _CHARTS]
     advice = f"Go on with: marl-grid resume {shlex.quote(str(folder))}"
-    with trusting(trust), opening(folder), locked(folder, lambda: advice) as check_folder:
-        try:
-            for place, name in enumerate(request.runs, start=1):
-                display.say(f"Run {place} of {len(request.runs)}: {name}")
-                check_folder()
-                if is_run(folder / name):
-                    commands.resume(folder / name, overrides, address=address, quiet=quiet)
-                else:
-                    config = folder / f"{name}.yaml"
-                    commands.train(
-                        config, overrides, out=folder / name, address=address, quiet=quiet
-                    )
-            runs = {name: Trained(folder / name) for name in request.runs}
-            tables = write_account(folder, request, protocol, runs, charts, display)
-        except KeyboardInterrupt as stop:
-            saved, number = getattr(stop, "saved", True), getattr(stop, "number", signal.SIGINT)
-            raise Interrupted(saved, advice, number) from None
+    with (
+        trusting(trust),
+        opening(folder),
+        locked(folder, lambda: advice) as check_folder,
+        advising(advice),
+    ):
+        for place, name in enumerate(request.runs, start=1):
+            display.say(f"Run {place} of {len(request.runs)}: {name}")
+            check_folder()
+            if is_run(folder / name):
+                commands.resume(folder / name, overrides, address=address, quiet=quiet)
+            else:
+                config = folder / f"{name}.yaml"
+                commands.train(config, overrides, out=folder / name, address=address, quiet=quiet)
+        runs = {name: Trained(folder / name) for name in request.runs}
+        tables = write_account(folder, request, protocol, runs, charts, display)
     return Reproduction(folder, *tables)
 
 

@@ -17,6 +17,16 @@ class Interrupted(KeyboardInterrupt):
         self.saved, self.number = saved, number
 
 
+@contextmanager
+def advising(advice: str) -> Iterator[None]:
+    """For a command that holds runs: a stop then says how to go on with all of it."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        saved, number = getattr(stop, "saved", True), getattr(stop, "number", signal.SIGINT)
+        raise Interrupted(saved, advice, number) from None
+
+
 class Stop:
     """A request to stop. The first signal waits for `unsaved` to empty, and a second doesn't."""
 
