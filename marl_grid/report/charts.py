@@ -80,7 +80,7 @@ def damage_curves(results: Crossplay) -> Figure:
                 continue
             value, low, high = np.array([results.damage(cell) for cell in cells]).T
             if attack in learned:
-                dashes = ["-", "--", ":", "-."][learned.index(attack) % 4]
+                dashes = ["-", "--", ":", "-.", (0, (8, 2, 1, 2, 1, 2))][learned.index(attack) % 5]
                 style = {"color": "black", "linestyle": dashes, "linewidth": 2}
             else:
                 style = {"color": f"C{(place := controls.index(attack))}", "linewidth": 1.2}
